@@ -1,0 +1,1 @@
+"""Processors, and the Faust agents that run them."""

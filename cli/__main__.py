@@ -1,0 +1,3 @@
+from gridwarden.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""What travels: the event schemas and their columnar forms."""

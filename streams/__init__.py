@@ -1,0 +1,1 @@
+"""Topics, codecs, files, Kafka, Redis and the client."""

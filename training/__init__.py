@@ -1,0 +1,1 @@
+"""Simulated traffic, fitting, evaluation and reports."""
