@@ -1,0 +1,1 @@
+"""Simulated meter readings, and the model that is fitted to them."""
