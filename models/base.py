@@ -46,8 +46,7 @@ class ScoredClassifier(ClassifierMixin, BaseEstimator, ABC):
         """Learn from the encoded matrix, and each row's position in `classes_`."""
 
     def fit(self, X: Any, y: Any) -> Self:
-        self.scorer_ = self._fit(*self._start(X, y))
-        return self
+        return self._fit_first(X, y, None)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         matrix = self._encode(X)
@@ -65,6 +64,10 @@ class ScoredClassifier(ClassifierMixin, BaseEstimator, ABC):
             self.scorer_.explain(row, target, self.features_)
             for row, target in zip(matrix, best, strict=True)
         ]
+
+    def _fit_first(self, X: Any, y: Any, classes: Any) -> Self:
+        self.scorer_ = self._fit(*self._start(X, y, classes))
+        return self
 
     def _start(self, X: Any, y: Any, classes: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """Define features and classes from the first training data, and encode it."""

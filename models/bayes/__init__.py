@@ -1,0 +1,1 @@
+"""Naive Bayes: weighted for meters, and with BIC selection for fault causes."""

@@ -1,0 +1,261 @@
+"""Naive Bayes scorers. Each is derived from count tables, which it keeps in order to learn on."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from gridwarden.models.bayes.bins import Bins
+from gridwarden.models.bayes.kernels import LANES, count_pairs, lazy_scores, lookup_scores
+from gridwarden.models.features import Feature
+from gridwarden.models.scorer import Reason, Scorer, checked_array, require, strongest_first
+
+INSTANCE_WEIGHTS = (None, "eager", "lazy")
+SMOOTHINGS = ("laplace", "m-estimate")
+# 400 MB of counts.
+MOST_CELLS = 50_000_000
+# Beyond this a float no longer counts by ones.
+MOST_ROWS = 2.0**53
+
+
+class BayesScorer(Scorer):
+    """Sums a log prior and one weighted log likelihood per known feature."""
+
+    def __init__(self, bins: Bins, counts: np.ndarray, smoothing: str) -> None:
+        """`counts` holds the training rows by slot and class."""
+        self.bins, self.counts, self.smoothing = bins, counts, smoothing
+        self.n_features, self.n_classes = bins.n_features, counts.shape[1]
+        self.class_counts = counts[: bins.starts[1]].sum(axis=0)
+        # The slot for unknown values counts as a value only where training rows fell in it.
+        self.n_values = np.maximum(np.diff(bins.starts) - 1 + counts[bins.unknown].any(axis=1), 1)
+        sizes = np.append(self.n_values, self.n_classes).astype(float)
+        self._added = np.ones_like(sizes) if smoothing == "laplace" else 1 / sizes
+        self._added_total = self._added * sizes
+
+    @property
+    @abstractmethod
+    def terms(self) -> np.ndarray:
+        """What each slot adds to each class's score, with the log prior as a last row."""
+
+    def log_scores(self, X: np.ndarray) -> np.ndarray:
+        bins = self.bins
+        return lookup_scores(X, bins.starts, bins.nominal, bins.edges, self._table, self.n_classes)
+
+    def explain(self, row: np.ndarray, target: int, features: Sequence[Feature]) -> list[Reason]:
+        """Each known feature's log odds for `target` against its strongest rival."""
+        slots = self.bins.slots(row[None])[:, 0]
+        terms = self._row_terms(slots)
+        scores = terms.sum(axis=0)
+        scores[target] = -np.inf
+        odds = terms[:-1, target] - terms[:-1, scores.argmax()]
+        return strongest_first(
+            [
+                Reason(feature.name, feature.decode(value), float(part), self.bins.condition(slot))
+                for feature, value, part, slot in zip(features, row, odds, slots, strict=True)
+                if part != 0
+            ]
+        )
+
+    def _row_terms(self, slots: np.ndarray) -> np.ndarray:
+        return self.terms[np.append(slots, self.bins.n_slots)]
+
+    def _log_terms(self, weights: np.ndarray, attribute_weights: np.ndarray) -> np.ndarray:
+        """`terms` from the training rows' total weights by slot and class."""
+        feature = self.bins.feature_of[:, None]
+        totals = weights[: self.bins.starts[1]].sum(axis=0)
+        likelihoods = (weights + self._added[feature]) / (totals + self._added_total[feature])
+        terms = attribute_weights[feature] * np.log(likelihoods)
+        terms[self.bins.unknown] = 0
+        prior = (totals + self._added[-1]) / (totals.sum() + self._added_total[-1])
+        return np.vstack([terms, np.log(prior)])
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        padded = np.pad(self.terms, [(0, 0), (0, -self.n_classes % LANES)])
+        return np.ascontiguousarray(padded.reshape(len(padded), -1, LANES).swapaxes(0, 1))
+
+    def _checked_labels(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+        require(
+            y.shape == (len(X),) and ((y >= 0) & (y < self.n_classes)).all(),
+            f"each row needs a class position below {self.n_classes}",
+        )
+        return y.astype(np.int64)
+
+
+class WeightedBayesScorer(BayesScorer):
+    """Attribute- and instance-weighted naive Bayes, exact from counts of pairs of values.
+
+    `pairs[s, t, c]` counts the training rows of class c that fill both slot s and slot t.
+    """
+
+    kind = "weighted-naive-bayes"
+
+    def __init__(
+        self,
+        bins: Bins,
+        pairs: np.ndarray,
+        weigh_attributes: bool,
+        instance_weights: str | None,
+        smoothing: str,
+    ) -> None:
+        super().__init__(bins, np.einsum("ssc->sc", pairs).copy(), smoothing)
+        self.pairs = pairs
+        self.weigh_attributes, self.instance_weights = weigh_attributes, instance_weights
+
+    def learned(self, X: np.ndarray, y: np.ndarray, weight: float = 1.0) -> Self:
+        """A new scorer that has also counted these rows; a weight of -1 takes them back."""
+        pairs = self.pairs.copy()
+        count_pairs(self.bins.slots(X), self._checked_labels(X, y), float(weight), pairs)
+        return self.with_counts(self.bins, np.maximum(pairs, 0, out=pairs))
+
+    def widened(self, features: Sequence[Feature]) -> Self:
+        """A scorer with room for the categories appended to `features`."""
+        bins, moved = self.bins.widened(features)
+        if bins.n_slots == self.bins.n_slots:
+            return self
+        pairs = empty_pairs(bins, features, self.n_classes)
+        pairs[np.ix_(moved, moved)] = self.pairs
+        return self.with_counts(bins, pairs)
+
+    def with_counts(self, bins: Bins, pairs: np.ndarray) -> Self:
+        return type(self)(bins, pairs, self.weigh_attributes, self.instance_weights, self.smoothing)
+
+    @cached_property
+    def attribute_weights(self) -> np.ndarray:
+        """High for a feature that says much of the class and little of the other features."""
+        n_features, starts = self.n_features, self.bins.starts
+        n_rows = self.class_counts.sum()
+        if not self.weigh_attributes:
+            return np.ones(n_features)
+        relevance = _information(self.counts, n_rows, starts, np.array([0, self.n_classes]))[:, 0]
+        between = _information(self.pairs.sum(axis=2), n_rows, starts, starts)
+        np.fill_diagonal(between, 0)
+        return 1 / (1 + np.exp(_over_mean(between.sum(axis=1)) - _over_mean(relevance)))
+
+    @cached_property
+    def terms(self) -> np.ndarray:
+        if self.instance_weights != "eager":
+            return self._log_terms(self.counts, self.attribute_weights)
+        shares = self.counts.sum(axis=1) / (self.class_counts.sum() or 1)
+        typicality = self.n_values[self.bins.feature_of] * shares
+        weights = np.einsum("t,stc->sc", typicality, self.pairs)
+        return self._log_terms(weights, self.attribute_weights)
+
+    def log_scores(self, X: np.ndarray) -> np.ndarray:
+        if self.instance_weights != "lazy":
+            return BayesScorer.log_scores(self, X)
+        return lazy_scores(
+            self.bins.slots(X),
+            self.bins.unknown,
+            self.pairs,
+            self.class_counts,
+            self.attribute_weights,
+            self._added,
+            self._added_total,
+        )
+
+    def _row_terms(self, slots: np.ndarray) -> np.ndarray:
+        if self.instance_weights != "lazy":
+            return super()._row_terms(slots)
+        weights = self.counts + self.pairs[slots[slots != self.bins.unknown]].sum(axis=0)
+        return self._log_terms(weights, self.attribute_weights)[np.append(slots, len(weights))]
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        settings = [
+            self.weigh_attributes,
+            INSTANCE_WEIGHTS.index(self.instance_weights),
+            SMOOTHINGS.index(self.smoothing),
+        ]
+        return self.bins.to_arrays() | {
+            "pairs": self.pairs,
+            "settings": np.array(settings, dtype=np.uint8),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        bins = Bins.from_arrays(arrays)
+        pairs = _checked_counts(arrays, "pairs", [bins.n_slots, bins.n_slots, None])
+        settings = checked_array(arrays, "settings", np.uint8, [3])
+        require((settings < [2, 3, 2]).all(), "array 'settings' names an unknown variant")
+        attributes, instances, smoothing = settings.tolist()
+        return cls(
+            bins, pairs, bool(attributes), INSTANCE_WEIGHTS[instances], SMOOTHINGS[smoothing]
+        )
+
+
+class SelectiveBayesScorer(BayesScorer):
+    """Plain naive Bayes on the `selected` features. It counts the others too, for reselection."""
+
+    kind = "selective-naive-bayes"
+
+    def __init__(self, bins: Bins, counts: np.ndarray, selected: np.ndarray) -> None:
+        super().__init__(bins, counts, "laplace")
+        self.selected = selected
+
+    def learned(self, X: np.ndarray, y: np.ndarray, weight: float = 1.0) -> Self:
+        """A new scorer that has also counted these rows; a weight of -1 takes them back."""
+        counts = self.counts.copy()
+        np.add.at(counts, (self.bins.slots(X), self._checked_labels(X, y)), weight)
+        return type(self)(self.bins, np.maximum(counts, 0), self.selected)
+
+    def widened(self, features: Sequence[Feature]) -> Self:
+        """A scorer with room for the categories appended to `features`."""
+        bins, moved = self.bins.widened(features)
+        counts = np.zeros((bins.n_slots, self.n_classes))
+        counts[moved] = self.counts
+        return type(self)(bins, counts, self.selected)
+
+    @cached_property
+    def terms(self) -> np.ndarray:
+        return self._log_terms(self.counts, self.selected)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return self.bins.to_arrays() | {"counts": self.counts, "selected": self.selected}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        bins = Bins.from_arrays(arrays)
+        counts = _checked_counts(arrays, "counts", [bins.n_slots, None])
+        return cls(bins, counts, checked_array(arrays, "selected", np.bool_, [bins.n_features]))
+
+
+def empty_pairs(bins: Bins, features: Sequence[Feature], n_classes: int) -> np.ndarray:
+    sizes = np.diff(bins.starts) - 1
+    require(
+        bins.n_slots**2 * n_classes <= MOST_CELLS,
+        f"the count table would pass {MOST_CELLS:,} cells: there are {sizes.sum():,} values in "
+        f"all, {sizes.max():,} of them in column {features[sizes.argmax()].name!r}. "
+        "Drop that column, or merge its rare values.",
+    )
+    return np.zeros((bins.n_slots, bins.n_slots, n_classes))
+
+
+def _checked_counts(
+    arrays: Mapping[str, np.ndarray], name: str, shape: Sequence[int | None]
+) -> np.ndarray:
+    counts = checked_array(arrays, name, np.float64, shape)
+    require(((counts >= 0) & (counts <= MOST_ROWS)).all(), f"array {name!r} does not hold counts")
+    require(counts.shape[-1] > 1, f"array {name!r} has fewer than two classes")
+    return counts
+
+
+def _information(
+    joint: np.ndarray, n_rows: float, row_starts: np.ndarray, column_starts: np.ndarray
+) -> np.ndarray:
+    """The mutual information of each block of a table of joint counts."""
+    by_row = joint[:, : column_starts[1]].sum(axis=1)
+    by_column = joint[: row_starts[1]].sum(axis=0)
+    expected = np.outer(by_row, by_column) / (n_rows or 1)
+    filled = (joint > 0) & (expected > 0)
+    cells = np.zeros_like(joint)
+    cells[filled] = joint[filled] * (np.log(joint[filled]) - np.log(expected[filled]))
+    blocks = np.add.reduceat(np.add.reduceat(cells, row_starts[:-1]), column_starts[:-1], axis=1)
+    information = blocks / (n_rows or 1)
+    # Rounding noise between independent features must not be normalised into a weight.
+    return np.where(information > 1e-12, information, 0)
+
+
+def _over_mean(values: np.ndarray) -> np.ndarray:
+    return values / (values.mean() or 1)

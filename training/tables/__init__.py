@@ -1,0 +1,1 @@
+"""Train and evaluate a model on a table of labelled rows."""
