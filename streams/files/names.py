@@ -1,0 +1,190 @@
+"""Which column holds which field."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gridwarden.events.base import Event
+from gridwarden.events.columns import measurements
+from gridwarden.events.errors import InputError
+from gridwarden.streams.files.units import UNITS, scale
+
+IGNORE = "ignore"
+DATE = "date"
+NESTED = "attributes."
+
+_VOLTAGE = "(u|v|volts?|voltage|spannung|tension|电压)"
+_CURRENT = "(i|amps?|current|curr|strom|courant|电流)"
+_ID = "(id|no|nr|number|name|serial|serialno|serialnumber|code)"
+
+
+def _of_phase(quantity: str, phase: str, obis: int) -> str:
+    return f"{quantity}({phase})n?|({phase})n?{quantity}|obis{obis}"
+
+
+_A, _B, _C = "[ar]|l?1", "[bsy]|l?2", "[ct]|l?3"
+_NAMES = {
+    "ua": _of_phase(_VOLTAGE, _A, 32),
+    "ub": _of_phase(_VOLTAGE, _B, 52),
+    "uc": _of_phase(_VOLTAGE, _C, 72),
+    "ia": _of_phase(_CURRENT, _A, 31),
+    "ib": _of_phase(_CURRENT, _B, 51),
+    "ic": _of_phase(_CURRENT, _C, 71),
+    "i_neutral": _of_phase(_CURRENT, "n|nut|neut|neutral|中性线|零线", 91),
+    "i_residual": _of_phase(_CURRENT, "res|residual|leakage|leak|剩余|漏", 0) + "|residual",
+    "p_kw": "(total|总)?(p|(active|real)?power|(wirk)?leistung|(有功)?功率)(total|tot|sum)?|obis16",
+    "pf": "(total|总)?(pf|powerfactor|cos(phi|φ)|leistungsfaktor|功率因[数素])(total|tot)?|obis13",
+    "time": "(device|reading|read|event|meter|sample|measurement|local|start)?"
+    "(time|timestamp|datetime|dateandtime)(local)?|ts|zeit|uhrzeit|zeitstempel|heure|hora"
+    "|(数据|采集|记录)?时间|日期时间|时刻|时间戳",
+    DATE: "(reading|read|event|local|start)?date|datum|fecha|(数据|采集)?日期",
+    "meter_id": f"meter{_ID}?|mpan|nmi|zähler(nummer)?|电能?表(编?号|地址)?|表号",
+    "asset_id": f"(asset|equipment){_ID}?",
+    "fault_id": f"(fault|outage|incident){_ID}",
+    "nominal_voltage": f"(nominal|rated){_VOLTAGE}|{_VOLTAGE}(nominal|nom)|额定电压",
+    "transformer": f"transformer{_ID}",
+    "feeder": f"feeder{_ID}",
+}
+# These count only where no column has a better claim: beside Ua, "Voltage" is an average.
+_VAGUE_NAMES = {
+    "ua": f"{_VOLTAGE}|l1n?|obis12|",
+    "ub": "l2n?",
+    "uc": "l3n?",
+    "ia": f"{_CURRENT}|l1|obis11",
+    "ib": "l2",
+    "ic": "l3",
+    "p_kw": "(total)?|obis1",
+    "time": "start(local)?|(measured|recorded|read)at|epoch|unixtime",
+    "meter_id": f"(device|asset|sensor){_ID}?|serial(no|number)?|设备编号",
+    "fault_id": "id|eventid",
+    "event_id": "id",
+}
+_FILLER = r"phase|ph|rms|avg|average|mean|inst|instantaneous|derived|measured|value"
+_OBIS = r"(?<![\d.])(?:1[-.][01][:.])?(\d{1,2})\.(?:7|24|25)\.0(?![\d])"
+_ZONE = r"(?i)(?<![a-z])(?:utc|gmt)(?![a-z])\s*([-+]\d\d?(?::?\d\d)?)?"
+
+
+class Match(NamedTuple):
+    field: str
+    unit: str = ""
+    """As the header writes it."""
+    rank: int = 1
+    """0 for the user's own word, 1 for a usual name and 2 for a vague one."""
+
+
+def zone_in(name: str) -> str | None:
+    """The offset that a header such as `Time (UTC+8)` states."""
+    found = re.search(_ZONE, name)
+    return found and (found[1] or "+0")
+
+
+def _words(name: str) -> list[str]:
+    name = unicodedata.normalize("NFKC", name).replace("相", "")
+    if obis := re.search(_OBIS, name):
+        unit = re.findall(r"[^\W\d_]+|%", name[obis.end() :])[-1:]
+        return [f"obis{obis[1]}", *(word for word in unit if word.lower() in UNITS)]
+    name = re.sub(r"(?i)[(\[][ymdhs]{2,4}[-/.:].*|" + _ZONE.removeprefix("(?i)"), "", name)
+    name = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])|(?i:phase)", " ", name)
+    words = re.findall(r"[^\W_]+|%", name)
+    return [word for word in words if not re.fullmatch(_FILLER, word.lower())]
+
+
+def _key(words: Sequence[str]) -> str:
+    return "".join(words).lower()
+
+
+def named(wanted: str, name: str) -> bool:
+    """Whether `--map` means this column, whose name may have gained a unit from the row below."""
+    return wanted.strip().casefold() in (name.strip().casefold(), name.casefold().split(" (")[0])
+
+
+def check_mapped(names: Sequence[str], mapping: Mapping[str, str]) -> None:
+    for column in mapping:
+        if not any(named(column, name) for name in names):
+            raise InputError(f"has no column {column!r} for --map. {listing(names)}")
+
+
+def listing(names: Sequence[str]) -> str:
+    return f"Its columns are: {', '.join(repr(name[:60]) for name in names[:60] if name)}."
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The names by which one event model's fields are known."""
+
+    model: type[Event]
+    mapping: Mapping[str, str]
+
+    @property
+    def fields(self) -> list[str]:
+        dated = [DATE] if "time" in self.model.model_fields else []
+        return [name for name in self.model.model_fields if name != "attributes"] + dated
+
+    def unit(self, field: str) -> str | None:
+        if field in measurements(self.model):
+            return measurements(self.model)[field].unit
+        return "V" if field == "nominal_voltage" else None
+
+    def recognise(self, names: Sequence[str]) -> set[str]:
+        return {match.field for name in names if (match := self.match(name))}
+
+    def match(self, name: str) -> Match | None:
+        if name.startswith(NESTED) or not name[:200].strip("0123456789.,:-+TZ/ ") + _obis(name):
+            return self._mapped(name, [])
+        words = _words(name[:200])
+        if mapped := self._mapped(name, words):
+            return mapped
+        readings = [(_key(words), "")] if words else []
+        readings += [
+            (_key(words[:at] + words[at + 1 :]), words[at])
+            for at in reversed(range(len(words)))
+            if words[at].lower() in UNITS
+        ]
+        for rank, patterns in ((1, _NAMES), (2, _VAGUE_NAMES)):
+            for key, unit in readings:
+                for field in self.fields:
+                    own = rank == 1 and key == field.replace("_", "")
+                    usual = field in patterns and re.fullmatch(patterns[field], key)
+                    if (own or usual) and (not unit or scale(unit, self.unit(field))):
+                        return Match(field, unit, rank)
+        return None
+
+    def _mapped(self, name: str, words: list[str]) -> Match | None:
+        for column, field in self.mapping.items():
+            if named(column, name):
+                units = [word for word in words if scale(word, self.unit(field))]
+                return Match(field, units[-1] if units else "", 0)
+        return None
+
+    def assign(self, names: Sequence[str]) -> tuple[dict[str, tuple[int, str]], set[int]]:
+        """Give each field its column's index and unit, and list the columns to leave out."""
+        check_mapped(names, self.mapping)
+        for field in set(self.mapping.values()) - {*self.fields, IGNORE}:
+            if "attributes" not in self.model.model_fields:
+                raise InputError(
+                    f"--map names the field {field!r}, but the fields are "
+                    f"{', '.join(self.fields)} and {IGNORE}."
+                )
+        found = {at: match for at, name in enumerate(names) if (match := self.match(name))}
+        columns = {}
+        for field in self.fields:
+            claims = sorted((match.rank, at) for at, match in found.items() if match.field == field)
+            if len(claims) > 1 and claims[0][0] == claims[1][0]:
+                first, second = names[claims[0][1]], names[claims[1][1]]
+                raise InputError(
+                    f"the columns {first!r} and {second!r} could both be {field}. "
+                    + (
+                        "Rename one; --map cannot tell them apart."
+                        if first == second
+                        else f'Choose one, as in --map "{first}={field}".'
+                    )
+                )
+            if claims:
+                columns[field] = (claims[0][1], found[claims[0][1]].unit)
+        return columns, {at for at, match in found.items() if match.field == IGNORE}
+
+
+def _obis(name: str) -> str:
+    return name if re.search(_OBIS, name) else ""

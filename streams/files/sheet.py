@@ -1,0 +1,65 @@
+"""A file's cells, whatever its format, before they have a meaning."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gridwarden.events.columns import Rejection
+
+EITHER_MARK = r"[1-9]\d{0,2}[.,]\d{3}"
+"""A number whose one mark could be decimal or thousands."""
+NO_VALUE = r"(?i)^(|-+|\?|n/?a|nan|nat|null|#[a-z/0]+[!?]?)$"
+
+
+@dataclass
+class Sheet:
+    table: pa.Table
+    lines: np.ndarray
+    rejections: list[Rejection] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    point_is_usual: bool = True
+    """Whether 1.234 has a decimal point unless other cells show a decimal comma."""
+    typed: bool = True
+    """Whether the format has numbers of its own, whose points say nothing of its text cells."""
+
+
+def cell_text(value: Any) -> str:
+    """Spell a typed cell so that it reads back in one way only."""
+    if isinstance(value, float):
+        text = repr(value).removesuffix(".0")
+        return text + "0" if re.fullmatch(f"-?{EITHER_MARK}", text) else text
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return "" if value is None else str(value)
+
+
+def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Trimmed text, null where blank."""
+    if pa.types.is_nested(column.type):
+        column = pa.chunked_array([map(cell_text, column.to_pylist())], pa.string())
+    elif pa.types.is_floating(column.type) and pc.all(pc.equal(pc.floor(column), column)).as_py():
+        # A numeric id must not become 1.2e+11.
+        column = pa.chunked_array([map(cell_text, column.to_pylist())], pa.string())
+    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    filled = pc.binary_length(text).cast(pa.bool_())
+    return text if pc.all(filled).as_py() else pc.if_else(filled, text, None)
+
+
+def distinct(column: pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
+    """Each spelling once, trimmed and with full-width signs made plain, and each row's index."""
+    encoded = pc.dictionary_encode(column.cast(pa.large_string()).combine_chunks(), "encode")
+    spellings = pc.utf8_normalize(encoded.dictionary.fill_null(""), "NFKC")
+    return pc.utf8_trim_whitespace(spellings).cast(pa.string()), encoded.indices
+
+
+def matches(text: pa.Array | pa.ChunkedArray, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
