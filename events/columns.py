@@ -1,6 +1,7 @@
 """The columnar form of an event, derived from its pydantic model."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
 from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
@@ -115,17 +116,42 @@ def suspect_rows(model: type[Event], table: pa.Table) -> np.ndarray:
 def check_rows(model: type[Event], table: pa.Table) -> list[Rejection]:
     """Find the rows of a table in the model's Arrow schema that the model refuses."""
     positions = np.flatnonzero(suspect_rows(model, table))
+    if not len(positions):
+        return []
+    suspects = pa.table(list(map(_in_calendar, table.take(positions).columns)), table.column_names)
     rejections = []
-    for position in positions.tolist():
+    for position, row in zip(positions.tolist(), to_dicts(suspects), strict=True):
         try:
-            model.model_validate(next(to_dicts(table.slice(position, 1))))
+            model.model_validate(row)
         except ValidationError as error:
             rejections.append(Rejection(position, "malformed", describe(error)))
-        except (OverflowError, ValueError):
-            rejections.append(Rejection(position, "malformed", "time: outside the calendar"))
     return rejections
+
+
+def _in_calendar(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Arrow's times reach further than Python's; both ends are refused by the models anyway."""
+    if column.type != TIMESTAMP:
+        return column
+    first, last = (to_microseconds(datetime(year, 1, 1, tzinfo=UTC)) for year in (1, 9999))
+    times = pc.max_element_wise(column.cast(pa.int64()), first, skip_nulls=False)
+    return pc.min_element_wise(times, last, skip_nulls=False).cast(TIMESTAMP)
 
 
 def kept_rows(count: int, rejections: Iterable[Rejection]) -> np.ndarray:
     """The positions below `count` that were not rejected."""
     return np.delete(np.arange(count), [rejection.position for rejection in rejections])
+
+
+def text_buffers(column: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """Read-only offsets and bytes of a text column, for compiled loops."""
+    array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    _, offset_buffer, text_buffer = array.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32, len(array) + 1, 4 * array.offset)
+    text = np.frombuffer(text_buffer or b"", np.uint8)
+    offsets.flags.writeable = text.flags.writeable = False
+    return offsets, text
+
+
+def microseconds(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """A column of times without nulls, as a new array of integers."""
+    return np.array(column.cast(pa.int64()))

@@ -1,0 +1,1 @@
+"""From meter readings to verdicts and episodes, one compiled stage per module."""

@@ -1,0 +1,181 @@
+"""From judged readings to episodes that begin promptly, end surely and do not flap."""
+
+import numpy as np
+
+from gridwarden.agents.kernels import kernel
+from gridwarden.agents.meters.features import RESIDUAL
+from gridwarden.agents.meters.kinds import (
+    BAD_DATA,
+    CLEARED,
+    LEAKAGE,
+    LOST_NEUTRAL,
+    NORMAL,
+    OVERVOLTAGE,
+    PHASE_LOSS,
+    RAISED,
+    SHORT_CIRCUIT,
+    SUPPLY_LOSS,
+    UNDERVOLTAGE,
+    UNKNOWN,
+    UPDATED,
+)
+from gridwarden.agents.timeline import LATE, SECOND
+
+PERSIST_READINGS = 3
+PERSIST_TIME = 60 * SECOND
+# Healthy readings earn points: three calm ones end an episode, or twelve that hug the limit.
+_POINTS_TO_CLEAR = 12
+_CALM_POINTS = 4
+
+# A meter has at most one open episode on each track.
+VOLTAGE_TRACK, LEAKAGE_TRACK, DATA_TRACK = range(3)
+_TRACK = np.dtype(
+    [
+        ("onset", "i8"),  # of the open episode, or else of the last one
+        ("end", "i8"),
+        ("suspect_since", "i8"),
+        ("suspect_readings", "u1"),
+        ("kind", "u1"),  # NORMAL while no episode is open
+        ("gross", "?"),
+        ("phases", "u1"),
+        ("points", "u1"),
+    ],
+    align=True,
+)
+EPISODES = np.dtype([("tracks", _TRACK, 3)])
+BUSY = np.dtype("?")
+"""Whether any track is open or suspect. Healthy meters' tracks are never loaded."""
+
+# One transition is (reading, kind, state, gross, onset, time).
+Transitions = list[tuple[int, int, int, int, int, int]]
+
+
+def track_of(kind: int) -> int:
+    return {LEAKAGE: LEAKAGE_TRACK, BAD_DATA: DATA_TRACK}.get(kind, VOLTAGE_TRACK)
+
+
+@kernel
+def _emit(out: Transitions, i: int, track: np.void, state: int, time: int) -> None:
+    out.append((i, np.int64(track["kind"]), state, np.int64(track["gross"]), track["onset"], time))  # type: ignore[arg-type]
+    if state == CLEARED:
+        track["kind"], track["end"] = NORMAL, time
+
+
+@kernel
+def _fault(
+    out: Transitions, i: int, track: np.void, time: int, kind: int, gross: bool, continues: bool
+) -> None:
+    track["points"] = 0
+    if track["kind"] and (continues or kind == track["kind"]):
+        track["suspect_readings"] = 0
+        if gross and not track["gross"]:
+            track["gross"] = True
+            _emit(out, i, track, np.int64(UPDATED), time)
+        return
+    if not track["suspect_readings"]:
+        track["suspect_since"] = time
+    track["suspect_readings"] = min(track["suspect_readings"] + 1, PERSIST_READINGS)
+    confirmed = gross or (
+        track["suspect_readings"] == PERSIST_READINGS
+        and time - track["suspect_since"] >= PERSIST_TIME
+    )
+    if track["kind"] and (confirmed or _is_abrupt(track["kind"])):
+        _emit(out, i, track, np.int64(CLEARED), time)
+    if confirmed:
+        track["onset"] = time if _is_abrupt(kind) else track["suspect_since"]
+        track["kind"], track["gross"], track["suspect_readings"] = kind, gross, 0
+        _emit(out, i, track, np.int64(RAISED), time)
+
+
+@kernel
+def _is_abrupt(kind: int) -> bool:
+    """Such a fault is there or not, so one reading without it ends it."""
+    return PHASE_LOSS <= kind <= SHORT_CIRCUIT
+
+
+@kernel
+def _healthy(out: Transitions, i: int, track: np.void, time: int, points: int) -> None:
+    track["suspect_readings"] = 0
+    if track["kind"]:
+        track["points"] += points
+        if track["points"] >= _POINTS_TO_CLEAR or _is_abrupt(track["kind"]):
+            _emit(out, i, track, np.int64(CLEARED), time)
+
+
+@kernel
+def _late_fault(
+    out: Transitions, i: int, track: np.void, time: int, kind: int, following: int
+) -> None:
+    """A gross fault that came late is already over: the readings after it did not show it."""
+    if track["onset"] <= following and (track["kind"] or time <= track["end"]):
+        return
+    out.append((i, kind, RAISED, 1, time, time))
+    out.append((i, kind, CLEARED, 1, time, following))
+    if not track["kind"] and following > track["end"]:
+        track["onset"], track["end"] = time, following
+
+
+@kernel
+def follow(
+    episodes: np.ndarray,
+    busy: np.ndarray,
+    rows: np.ndarray,
+    times: np.ndarray,
+    admissions: np.ndarray,
+    judgements: np.ndarray,
+    phases: np.ndarray,
+    features: np.ndarray,
+    problems: np.ndarray,
+) -> Transitions:
+    out = [(0, 0, 0, 0, 0, 0) for _ in range(0)]
+    for i in range(len(rows)):
+        judged, time, status = judgements[i], times[i], admissions[i]["status"]
+        label = np.int64(judged["label"])
+        if status > LATE or not (busy[rows[i]] or problems[i] or NORMAL < label < UNKNOWN):
+            continue
+        tracks = episodes[rows[i]]["tracks"]
+        voltage, leakage, data = tracks[VOLTAGE_TRACK], tracks[LEAKAGE_TRACK], tracks[DATA_TRACK]
+        voltage_fault = UNDERVOLTAGE <= label <= SHORT_CIRCUIT
+        # The graver voltage faults drive residual current themselves, or stop it.
+        leakage_shows = not (voltage_fault and label > OVERVOLTAGE)
+
+        if problems[i]:
+            _fault(out, i, data, time, np.int64(BAD_DATA), np.bool_(True), np.bool_(True))
+        elif status != LATE:
+            _healthy(out, i, data, time, np.int64(1))
+
+        if status == LATE:
+            following = admissions[i]["following"]
+            if judged["gross"]:
+                _late_fault(out, i, voltage, time, label, following)
+            if judged["gross_leak"] and leakage_shows:
+                _late_fault(out, i, leakage, time, np.int64(LEAKAGE), following)
+        else:
+            known, opened = phases[i]["known"], voltage["kind"]
+            # A phase that went unmeasured is not a phase that recovered.
+            sees_fault = known & voltage["phases"] == voltage["phases"] or (
+                opened == SUPPLY_LOSS and label != PHASE_LOSS
+            )
+            if voltage_fault:
+                # A lost neutral shows as either band's violation, as the loads shift.
+                continues = label < opened and (
+                    opened == LOST_NEUTRAL or judged["admitted"] >> opened & 1 or not sees_fault
+                )
+                _fault(out, i, voltage, time, label, judged["gross"], bool(continues))
+                if not continues:
+                    voltage["phases"] = phases[i]["low"] | phases[i]["high"]
+            elif known and (sees_fault or not opened):
+                _healthy(out, i, voltage, time, _CALM_POINTS if judged["calm"] else 1)
+
+            if leakage_shows and judged["leaking"]:
+                gross = judged["gross_leak"]
+                _fault(out, i, leakage, time, np.int64(LEAKAGE), gross, np.bool_(True))
+            elif leakage_shows and not np.isnan(features[i, RESIDUAL]):
+                near_limit = judged["admitted"] >> LEAKAGE & 1
+                _healthy(out, i, leakage, time, 1 if near_limit else _CALM_POINTS)
+
+        busy[rows[i]] = False
+        for track in range(len(tracks)):
+            if tracks[track]["kind"] or tracks[track]["suspect_readings"]:
+                busy[rows[i]] = True
+    return out

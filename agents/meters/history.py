@@ -1,0 +1,73 @@
+"""What is known of each meter before any model speaks. Training reads its features here too."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gridwarden.agents import timeline
+from gridwarden.agents.meters import features, levels, values
+from gridwarden.agents.meters.registry import FIRST_CHANGE, Registry
+from gridwarden.agents.subjects import Subjects
+from gridwarden.events.columns import microseconds
+
+_WINDOW_SPAN = 24 * 3600 * timeline.SECOND
+
+
+class Description(NamedTuple):
+    """Arrays with one entry for each reading, used or not."""
+
+    readings: pa.Table
+    rows: np.ndarray
+    times: np.ndarray
+    values: np.ndarray
+    problems: np.ndarray
+    admissions: np.ndarray
+    registrations: np.ndarray
+    expectations: np.ndarray
+    features: np.ndarray
+    phases: np.ndarray
+
+
+class MeterHistory:
+    """Registrations, levels and windows. `more_state` adds arrays with a row for each meter."""
+
+    def __init__(self, lateness: float = timeline.LATENESS, **more_state: np.dtype) -> None:
+        self.allowance = int(lateness * timeline.SECOND)
+        self.registry = Registry()
+        self.meters = Subjects(
+            first_change=FIRST_CHANGE,
+            timeline=timeline.TIMELINE,
+            level=levels.LEVEL,
+            window=features.WINDOW,
+            **more_state,
+        )
+
+    def register(self, changes: pa.Table) -> None:
+        rows = self.meters.rows(changes["meter_id"])
+        self.registry.add(self.meters["first_change"], rows, changes)
+
+    def describe(self, readings: pa.Table) -> Description:
+        """Advance the meters' windows by these readings, in the order given."""
+        meters, times = self.meters, microseconds(readings["time"])
+        rows = meters.rows(readings["meter_id"])
+        measured, problems, digests = values.screen(readings)
+        admissions = timeline.admit(
+            meters["timeline"], rows, times, digests, self.allowance, _WINDOW_SPAN
+        )
+        problems[admissions["status"] == timeline.CLOCK_RETURNED] |= values.CLOCK_JUMPED
+        registrations = self.registry.as_of(meters["first_change"], rows, times)
+        expectations = levels.expect(
+            meters["level"], rows, admissions, registrations, measured, problems
+        )
+        return Description(
+            readings,
+            rows,
+            times,
+            measured,
+            problems,
+            admissions,
+            registrations,
+            expectations,
+            *features.advance(meters["window"], rows, admissions, expectations, measured),
+        )

@@ -1,0 +1,67 @@
+"""What every stream's processor looks like to the worker, to replay and to training."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gridwarden.events.columns import Rejection
+from gridwarden.events.outputs import Alert, Verdict
+
+Batch = Mapping[str, pa.Table]
+"""Events by the name of their stream."""
+
+
+class Tick(NamedTuple):
+    """How far the feed has come, in microseconds of event time."""
+
+    now: int
+    unbroken_since: int
+
+
+@dataclass
+class Outcome:
+    alerts: list[Alert] = field(default_factory=list)
+    verdicts: Iterable[Verdict] = ()
+    """May be a generator, so that verdicts nobody reads cost nothing."""
+    rejections: dict[str, list[Rejection]] = field(default_factory=dict)
+    """By stream, with positions in that stream's table."""
+    counts: Counter[str] = field(default_factory=Counter)
+
+
+class Processor(ABC):
+    """Turns one shard's events into an outcome.
+
+    It reads no clock and does no I/O, and its outcomes do not depend on where batches are cut.
+    Recovery relies on both: it repeats the same calls on a restored snapshot.
+    """
+
+    @abstractmethod
+    def process(self, batch: Batch) -> Outcome: ...
+
+    def pulse(self) -> Tick | None:
+        """The feed's time as this shard sees it. The latest of all shards' becomes a tick."""
+        return None
+
+    def tick(self, tick: Tick) -> Outcome:
+        """Let time pass."""
+        return Outcome()
+
+    @abstractmethod
+    def state(self) -> dict[str, np.ndarray]:
+        """Everything that `restore` needs, as views that the next call may change."""
+
+    @abstractmethod
+    def restore(self, state: Mapping[str, np.ndarray]) -> None: ...
+
+    @abstractmethod
+    def reopen(self, alerts: Sequence[Alert]) -> None:
+        """Make the open episodes exactly those of these alerts.
+
+        Subscribers have seen them, so they outrank whatever a rebuild concluded with another
+        model, or from events that Kafka no longer has.
+        """
