@@ -9,7 +9,11 @@ import re
 import sys
 import zipfile
 import zlib
+from contextlib import nullcontext
+from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +21,8 @@ import webencodings
 
 from gridwarden.events.errors import InputError
 from gridwarden.streams.files.delimited import read_delimited
-from gridwarden.streams.files.header import Recogniser
 from gridwarden.streams.files.json_lines import read_json_lines
+from gridwarden.streams.files.names import Vocabulary
 from gridwarden.streams.files.options import FileOptions
 from gridwarden.streams.files.sheet import Sheet, cell_text
 
@@ -30,34 +34,37 @@ _DECOMPRESSORS = {
     rb"\x04\x22\x4d\x18": lambda data: pa.input_stream(pa.py_buffer(data), "lz4").read(),
 }
 _DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zlib.error, lzma.LZMAError)
-_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
+_BLOCK = 1 << 16
 
 
-def open_sheet(path: str | Path, options: FileOptions, recognise: Recogniser | None) -> Sheet:
+def open_sheet(path: str | Path, options: FileOptions, vocabulary: Vocabulary | None) -> Sheet:
     try:
-        data = _unpack(sys.stdin.buffer.read() if str(path) == "-" else Path(path).read_bytes())
-        if data.startswith(b"PAR1"):
-            return _read_parquet(data)
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else open(path, "rb") as file:
+            stream, start = file, file.read(_BLOCK)
+            if re.match(b"|".join([*_DECOMPRESSORS, _ZIP]), start):
+                stream = io.BytesIO(_unpack(start + file.read()))
+                start = stream.read(_BLOCK)
+            if start.startswith(_PARQUET):
+                return _read_parquet(start + stream.read())
+            if start.startswith((_ZIP, _OLD_EXCEL)):
+                return _read_workbook(start + stream.read(), options, vocabulary)
+            data = _as_utf8(start, stream, options.encoding)
     except InputError:
         raise
     except (*_DAMAGE, zipfile.BadZipFile) as error:
         raise InputError(f"cannot be read: {getattr(error, 'strerror', None) or error}") from error
-    if data.startswith((_ZIP, _OLD_EXCEL)):
-        return _read_workbook(data, options, recognise)
-    data = _decode(data, options.encoding).encode()
     if re.match(rb'\s*\[\s*[{\]]|\s*\{\s*\n\s*"', data):
         raise InputError("is one JSON document. Write it as JSON Lines, one object on each line.")
-    if re.match(rb"\s*\{|[^\n]*\n\s*\{\s*\"", data):
+    if re.match(rb'\s*\{|[^\r\n]*[\r\n]+\{ ?"', data):
         return read_json_lines(data)
-    return read_delimited(data, recognise)
+    return read_delimited(data, vocabulary, plain_numbers=options.decimal != ",")
 
 
 def _unpack(data: bytes) -> bytes:
     for magic, decompress in _DECOMPRESSORS.items():
         if re.match(magic, data):
             return decompress(data)
-    if not data.startswith(_ZIP):
-        return data
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         names = [name for name in archive.namelist() if not re.search(r"^__MACOSX/|/$", name)]
         if {"[Content_Types].xml", "mimetype"} & set(names):
@@ -67,19 +74,24 @@ def _unpack(data: bytes) -> bytes:
         return archive.read(names[0])
 
 
-def _decode(data: bytes, encoding: str | None) -> str:
+def _as_utf8(start: bytes, rest: BinaryIO, encoding: str | None) -> bytes:
+    blocks = chain([start], iter(partial(rest.read, _BLOCK), b""))
+    text = io.BytesIO()
     try:
-        return webencodings.decode(data, encoding or "utf-8", errors="strict")[0]
+        text.writelines(
+            map(str.encode, webencodings.iter_decode(blocks, encoding or "utf-8", "strict")[0])
+        )
     except LookupError as error:
         raise InputError(
             f"--encoding {encoding} is not known. Use a name such as gbk or windows-1252."
         ) from error
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = (text.getvalue() + error.object[: error.start]).count(b"\n") + 1
         raise InputError(
             f"line {line} is not {error.encoding} text. Name the file's encoding with "
             "--encoding, such as gbk or windows-1252."
         ) from error
+    return text.getvalue()
 
 
 def _read_parquet(data: bytes) -> Sheet:
@@ -89,7 +101,7 @@ def _read_parquet(data: bytes) -> Sheet:
     return Sheet(table, np.arange(1, table.num_rows + 1))
 
 
-def _read_workbook(data: bytes, options: FileOptions, recognise: Recogniser | None) -> Sheet:
+def _read_workbook(data: bytes, options: FileOptions, vocabulary: Vocabulary | None) -> Sheet:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -102,11 +114,14 @@ def _read_workbook(data: bytes, options: FileOptions, recognise: Recogniser | No
     except CalamineError as error:
         raise InputError(f"cannot be read as a workbook: {error}") from error
     chosen = [name for name in sheets if options.sheet in (None, name)]
-    if recognise and len(chosen) > 1:
+    if vocabulary and len(chosen) > 1:
         chosen = [
             name
             for name in chosen
-            if any(len(recognise(list(map(cell_text, row)))) > 1 for row in sheets[name][:100])
+            if any(
+                len(vocabulary.recognise(list(map(cell_text, row)))) > 1
+                for row in sheets[name][:100]
+            )
         ]
     if not sheets:
         raise InputError("is empty.")
@@ -117,7 +132,7 @@ def _read_workbook(data: bytes, options: FileOptions, recognise: Recogniser | No
     csv.writer(text, delimiter="\t").writerows(
         [re.sub(r"[\r\n]+", " ", cell_text(cell)) for cell in row] for row in sheets[chosen[0]]
     )
-    sheet = read_delimited(text.getvalue().encode(), recognise, "\t")
+    sheet = read_delimited(text.getvalue().encode(), vocabulary, separators="\t")
     sheet.point_is_usual = sheet.typed = True
     if len(sheets) > 1:
         sheet.notes.append(f"Only the worksheet {chosen[0]} was read.")

@@ -4,40 +4,65 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gridwarden.events.errors import InputError
 from gridwarden.streams.files.names import NESTED
-from gridwarden.streams.files.numbers import Wanted, is_text, read_numbers
-from gridwarden.streams.files.sheet import NO_VALUE, Sheet, as_text, distinct, matches
+from gridwarden.streams.files.numbers import Numbers, Wanted, read_numbers
+from gridwarden.streams.files.sheet import (
+    NO_VALUE,
+    Sheet,
+    as_text,
+    cell_at,
+    distinct,
+    is_text,
+    matches,
+    repeat,
+)
 
-_NUMBER = r"(?i)^([-+−–(]? ?[.,]?\d[\d.,' ’]*(e[-+]?\d+)? ?[\pL%°]{0,3}[-)]?|[-+]?inf(inity)?)$"
+_NUMBER = r"^[-+−–(]? ?[.,]?\d[\d.,' ’]*([eE][-+]?\d+)? ?[\pL%°]{0,3}[-)]?$"
 # Leading zeros, or more digits than a float keeps.
 _CODE = r"^(0\d+|\d{16,})$"
 
 
-def infer_numbers(
+def number_columns(
     sheet: Sheet, indices: list[int], decimal: str | None
 ) -> dict[int, pa.ChunkedArray]:
-    """Read those of the columns that hold nothing but numbers and signs for none."""
+    """Read the columns of numbers. One stray word must not turn a quantity into categories."""
+    columns = {}
+    for index, numbers in _mostly_numbers(sheet, indices, decimal).items():
+        if not len(numbers.unreadable):
+            columns[index] = numbers.values
+        elif _is_quantity(sheet.table.column(index), numbers):
+            raise InputError(
+                f"{cell_at(sheet, index, numbers.unreadable[0])}, a column of numbers. "
+                "Write a number there or leave it blank."
+            )
+    return columns
+
+
+def _is_quantity(column: pa.ChunkedArray, numbers: Numbers) -> bool:
+    """Fractions or a detection limit tell quantities from labels such as 1, 2 and 2b."""
+    values = np.asarray(numbers.values.drop_null())
+    limited = matches(as_text(column.take(numbers.unreadable)), "^[<>≤≥]").any()
+    return len(values) > len(numbers.unreadable) and bool(limited or (values % 1).any())
+
+
+def _mostly_numbers(sheet: Sheet, indices: list[int], decimal: str | None) -> dict[int, Numbers]:
     wanted = {index: Wanted() for index in indices if _may_be_numbers(sheet.table.column(index))}
-    return {
-        index: numbers.values
-        for index, numbers in read_numbers(sheet, wanted, decimal).items()
-        if not len(numbers.unreadable)
-    }
+    return read_numbers(sheet, wanted, decimal)
 
 
 def _may_be_numbers(column: pa.ChunkedArray) -> bool:
     if not is_text(column) and not pa.types.is_integer(column.type):
         return pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)
-    for cells in (column.slice(0, 100), column):
-        text = distinct(cells)[0]
-        if matches(text, _CODE).any() or not matches(text, f"{_NUMBER}|{NO_VALUE}").all():
-            return False
-    return True
+    text, rows = distinct(column)
+    counts = np.bincount(np.asarray(rows), minlength=len(text))
+    filled = counts[~matches(text, NO_VALUE)].sum()
+    return not matches(text, _CODE).any() and 2 * counts[matches(text, _NUMBER)].sum() >= filled
 
 
 def as_attributes(sheet: Sheet, names: dict[int, str], decimal: str | None) -> pa.ChunkedArray:
     """Gather columns into one map of text for each row, without the blanks."""
-    numbers = infer_numbers(sheet, list(names), decimal)
+    numbers = _mostly_numbers(sheet, list(names), decimal)
     rows, keys, values = [np.empty(0, np.int64)], [], []
     for index, name in names.items():
         column = sheet.table.column(index)
@@ -47,7 +72,7 @@ def as_attributes(sheet: Sheet, names: dict[int, str], decimal: str | None) -> p
             key, cells = entries.flatten().flatten()
             text = as_text(pa.chunked_array([cells]))
         else:
-            owners, key = np.arange(len(column)), pa.repeat(name.removeprefix(NESTED), len(column))
+            owners, key = np.arange(len(column)), repeat(name.removeprefix(NESTED), len(column))
             text = _canonical(numbers[index], column) if index in numbers else as_text(column)
         filled = np.asarray(text.is_valid())
         rows.append(owners[filled])
@@ -62,10 +87,14 @@ def as_attributes(sheet: Sheet, names: dict[int, str], decimal: str | None) -> p
     return pa.chunked_array([pa.MapArray.from_arrays(offsets, *entries)])
 
 
-def _canonical(numbers: pa.ChunkedArray, column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """18 for 18.0, and 1234.5 for 1.234,50."""
+def _canonical(numbers: Numbers, column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """18 for 18.0, and 1234.5 for 1.234,50. Words among the numbers stay as they are."""
+    values = numbers.values
     if column.type == pa.float32():
-        numbers = pc.if_else(numbers.is_valid(), column.cast(pa.string()).cast(pa.float64()), None)
-    encoded = pc.dictionary_encode(numbers.combine_chunks())
-    text = [repr(number + 0.0).removesuffix(".0") for number in encoded.dictionary.to_pylist()]
-    return pa.chunked_array([pa.array(text, pa.string()).take(encoded.indices)])
+        values = pc.if_else(values.is_valid(), column.cast(pa.string()).cast(pa.float64()), None)
+    encoded = pc.dictionary_encode(values.combine_chunks())
+    spellings = [repr(number + 0.0).removesuffix(".0") for number in encoded.dictionary.to_pylist()]
+    text = pa.chunked_array([pa.array(spellings, pa.string()).take(encoded.indices)])
+    if not len(numbers.unreadable):
+        return text
+    return pc.if_else(np.isin(np.arange(len(column)), numbers.unreadable), as_text(column), text)

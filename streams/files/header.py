@@ -3,15 +3,12 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
 from itertools import accumulate, zip_longest
 from typing import NamedTuple
 
 from gridwarden.events.errors import InputError
+from gridwarden.streams.files.names import DATE, Vocabulary
 from gridwarden.streams.files.units import UNITS
-
-Recogniser = Callable[[Sequence[str]], set[str]]
-"""Gives the fields that a row's cells would name."""
 
 _VALUE = re.compile(r"[-+]?\d[\d\s.,:/TZ+-]*")
 _UNIT = re.compile(
@@ -30,18 +27,16 @@ class Header(NamedTuple):
     """How many cells the rows below have."""
 
 
-def find_header(lines: list[str], separators: str, recognise: Recogniser | None) -> Header:
-    if not any(line.strip(f" \r\n{separators}") for line in lines):
-        raise InputError("is empty.")
+def find_header(lines: list[str], separators: str, vocabulary: Vocabulary | None) -> Header:
     try:
-        found = [_header_with(separator, lines, recognise) for separator in separators]
+        found = [_header_with(separator, lines, vocabulary) for separator in separators]
     except csv.Error as error:
         raise InputError(f"is not a table: {error}") from error
     return max(found, key=lambda candidate: candidate[0])[1]
 
 
 def _header_with(
-    separator: str, lines: list[str], recognise: Recogniser | None
+    separator: str, lines: list[str], vocabulary: Vocabulary | None
 ) -> tuple[tuple[int, ...], Header]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, spans, end = [], [], 0
@@ -52,23 +47,20 @@ def _header_with(
         end = reader.line_num
     if not rows:
         raise InputError("is empty.")
-    known = [len(recognise(row)) if recognise else 0 for row in rows]
-    index = max(range(len(rows)), key=lambda at: (known[at], known[at] and len(rows[at])))
-    if not known[index]:
-        index = _fullest_above_data(rows)
+    known = [_known(row, vocabulary) for row in rows]
+    index = known.index(max(known)) if any(known) else _fullest_above_data(rows)
     names, (first, last), below = rows[index], spans[index], index + 1
-    if recognise:
-        # Merged cells: "Voltage" above "A", "B" and "C".
-        for top in range(max(index - 1, 0), min(index + 1, len(rows) - 1)):
-            merged = _merge(rows[top], rows[top + 1])
-            if not _has_values(rows[top + 1]) and len(recognise(merged)) > len(recognise(names)):
-                names, first, last, below = merged, spans[top][0], spans[top + 1][1], top + 2
+    # Merged cells: "Voltage" above "A", "B" and "C".
+    for top in range(max(index - 1, 0), min(index + 1, len(rows) - 1)):
+        merged = _merge(rows[top], rows[top + 1])
+        if not _has_values(rows[top + 1]) and _known(merged, vocabulary) > _known(
+            names, vocabulary
+        ):
+            names, first, last, below = merged, spans[top][0], spans[top + 1][1], top + 2
     if below < len(rows) and _holds_units(rows[below], rows[below + 1 :]):
-        units = [unit.strip("()[]-") for unit in rows[below]]
-        names = [
-            f"{name} ({unit})" if recognise and name and unit else name
-            for name, unit in zip_longest(names, units[: len(names)])
-        ]
+        if vocabulary:
+            units = zip_longest(names, rows[below][: len(names)], fillvalue="")
+            names = [vocabulary.with_unit(name, unit.strip("()[]-")) for name, unit in units]
         last, below = spans[below][1], below + 1
     named = len(_without_blank_end(names))
     # A separator may end the header alone, or the rows alone.
@@ -80,6 +72,12 @@ def _header_with(
     width, fitting = widths.most_common(1)[0] if widths else (len(names), 0)
     score = (known[index], named > 1 and not _has_values(names), named > 1, fitting, named)
     return score, Header(separator, (names + [""] * width)[:width], first, last, width)
+
+
+def _known(row: list[str], vocabulary: Vocabulary | None) -> int:
+    """How much a row looks like a header. Units alone can name fields, but never a time."""
+    fields = vocabulary.recognise(row) if vocabulary else set()
+    return len(fields) * (3 if fields & {"time", DATE} else 1)
 
 
 def _without_blank_end(row: list[str]) -> list[str]:
@@ -110,6 +108,8 @@ def _merge(groups: list[str], names: list[str]) -> list[str]:
 
 
 def _holds_units(row: list[str], below: list[list[str]]) -> bool:
+    if not "".join(row).strip("-"):
+        return True
     units = [at for at, cell in enumerate(row) if _UNIT.fullmatch(cell) and cell != "-"]
     above_numbers = any(_has_values(data[at : at + 1]) for data in below[:5] for at in units)
     dated = any(_has_values([cell]) and len(cell) > 7 for data in below[:1] for cell in data)

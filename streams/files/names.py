@@ -15,8 +15,8 @@ IGNORE = "ignore"
 DATE = "date"
 NESTED = "attributes."
 
-_VOLTAGE = "(u|v|volts?|voltage|spannung|tension|电压)"
-_CURRENT = "(i|amps?|current|curr|strom|courant|电流)"
+_VOLTAGE = "(u|v|[uv]rms|volts?|voltage|spannung|tension|电压)"
+_CURRENT = "(i|irms|amps?|current|curr|strom|courant|电流)"
 _ID = "(id|no|nr|number|name|serial|serialno|serialnumber|code)"
 
 
@@ -63,6 +63,7 @@ _VAGUE_NAMES = {
 }
 _FILLER = r"phase|ph|rms|avg|average|mean|inst|instantaneous|derived|measured|value"
 _OBIS = r"(?<![\d.])(?:1[-.][01][:.])?(\d{1,2})\.(?:7|24|25)\.0(?![\d])"
+_DATA = r"^[-+\d.,]*$|\d[-/.]\d+[-/.]\d"
 _ZONE = r"(?i)(?<![a-z])(?:utc|gmt)(?![a-z])\s*([-+]\d\d?(?::?\d\d)?)?"
 
 
@@ -97,7 +98,10 @@ def _key(words: Sequence[str]) -> str:
 
 def named(wanted: str, name: str) -> bool:
     """Whether `--map` means this column, whose name may have gained a unit from the row below."""
-    return wanted.strip().casefold() in (name.strip().casefold(), name.casefold().split(" (")[0])
+    return wanted.strip().casefold() in (
+        name.strip().casefold(),
+        name.casefold().rsplit(" (", 1)[0],
+    )
 
 
 def check_mapped(names: Sequence[str], mapping: Mapping[str, str]) -> None:
@@ -131,8 +135,8 @@ class Vocabulary:
         return {match.field for name in names if (match := self.match(name))}
 
     def match(self, name: str) -> Match | None:
-        if name.startswith(NESTED) or not name[:200].strip("0123456789.,:-+TZ/ ") + _obis(name):
-            return self._mapped(name, [])
+        if name.startswith(NESTED) or (re.search(_DATA, name) and not re.search(_OBIS, name)):
+            return self._mapped(name, _words(name) if self.mapping else [])
         words = _words(name[:200])
         if mapped := self._mapped(name, words):
             return mapped
@@ -150,6 +154,15 @@ class Vocabulary:
                     if (own or usual) and (not unit or scale(unit, self.unit(field))):
                         return Match(field, unit, rank)
         return None
+
+    def holds_numbers(self, name: str) -> bool:
+        match = self.match(name)
+        return match is not None and self.unit(match.field) is not None
+
+    def with_unit(self, name: str, unit: str) -> str:
+        """Add the unit from the row below to a name whose meaning depends on it."""
+        both = f"{name} ({unit})"
+        return both if name and unit and (self.match(both) or self.holds_numbers(name)) else name
 
     def _mapped(self, name: str, words: list[str]) -> Match | None:
         for column, field in self.mapping.items():
@@ -184,7 +197,3 @@ class Vocabulary:
             if claims:
                 columns[field] = (claims[0][1], found[claims[0][1]].unit)
         return columns, {at for at, match in found.items() if match.field == IGNORE}
-
-
-def _obis(name: str) -> str:
-    return name if re.search(_OBIS, name) else ""

@@ -8,7 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gridwarden.events.errors import InputError
-from gridwarden.streams.files.sheet import EITHER_MARK, NO_VALUE, Sheet, distinct, matches
+from gridwarden.streams.files.sheet import (
+    EITHER_MARK,
+    NO_VALUE,
+    Sheet,
+    cell_at,
+    distinct,
+    is_text,
+    matches,
+)
 from gridwarden.streams.files.units import UNITS, scale
 
 _CELL = (
@@ -69,11 +77,9 @@ class _Spellings:
         values = np.asarray(pc.if_else(self.point | self.comma, plain, "nan").cast(pa.float64()))
         return np.where(matches(self.sign, "[-−–(]") | matches(self.end, "-"), -values, values)
 
-    def first(self, spellings: np.ndarray) -> tuple[int, str]:
-        """The first row with one of these spellings, and its cell."""
-        rows = np.asarray(self.rows)
-        row = int(np.argmax(spellings[rows]))
-        return row, self.text[rows[row]].as_py()
+    def first(self, spellings: np.ndarray) -> int:
+        """The first row with one of these spellings."""
+        return int(np.argmax(spellings[np.asarray(self.rows)]))
 
 
 def read_numbers(
@@ -99,11 +105,6 @@ def read_numbers(
         mark = decimal or _settle_mark(sheet, index, cells, marks)
         plain[index] = _in_unit(sheet, index, cells, mark, wanted[index])
     return plain
-
-
-def is_text(column: pa.ChunkedArray) -> bool:
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def _cast(column: pa.ChunkedArray, want: Wanted) -> pa.ChunkedArray | None:
@@ -134,10 +135,9 @@ def _settle_mark(sheet: Sheet, index: int, cells: _Spellings, file_marks: set[st
         return next(iter(marks))
     if not marks and only_points and sheet.point_is_usual:
         return "."
-    row, text = cells.first(cells.open)
     raise InputError(
-        f"line {sheet.lines[row]} has {text!r} under {sheet.table.column_names[index]!r}, whose "
-        "mark could be decimal or thousands. Name the decimal mark: --decimal . or --decimal ,"
+        f"{cell_at(sheet, index, cells.first(cells.open))}, whose mark could be decimal or "
+        "thousands. Name the decimal mark: --decimal . or --decimal ,"
     )
 
 
@@ -152,10 +152,9 @@ def _in_unit(sheet: Sheet, index: int, cells: _Spellings, mark: str, want: Wante
             values[these] *= factor
             converted += [unit] if unit and factor != 1 else []
         elif unit and want.unit is not None and len(units) == 1 and unit.lower() in UNITS:
-            row, text = cells.first(these)
             raise InputError(
-                f"line {sheet.lines[row]} has {text!r} under {sheet.table.column_names[index]!r}, "
-                "which is the wrong unit. Say what the column holds with --map COLUMN=FIELD."
+                f"{cell_at(sheet, index, cells.first(these))}, which is the wrong unit. "
+                "Say what the column holds with --map COLUMN=FIELD."
             )
         elif unit and not (want.unit is None and _one_unit(units)):
             values[these] = np.nan

@@ -1,5 +1,6 @@
 """Read a file as a typed table, or as events."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ from gridwarden.events.columns import (
 )
 from gridwarden.events.errors import InputError
 from gridwarden.streams.files.formats import open_sheet
-from gridwarden.streams.files.free_columns import as_attributes, infer_numbers
+from gridwarden.streams.files.free_columns import as_attributes, number_columns
 from gridwarden.streams.files.names import (
     DATE,
     IGNORE,
@@ -30,15 +31,25 @@ from gridwarden.streams.files.names import (
     named,
     zone_in,
 )
-from gridwarden.streams.files.numbers import Wanted, is_text, read_numbers
+from gridwarden.streams.files.numbers import Wanted, read_numbers
 from gridwarden.streams.files.options import FileOptions
-from gridwarden.streams.files.sheet import NO_VALUE, Sheet, as_text, counted, matches
+from gridwarden.streams.files.sheet import (
+    NO_VALUE,
+    Sheet,
+    as_text,
+    counted,
+    is_dated,
+    is_text,
+    matches,
+    repeat,
+)
 from gridwarden.streams.files.times import DATE_ORDERS, looks_like_times, read_times, with_date
 from gridwarden.streams.files.units import scale
 from gridwarden.streams.files.zones import localise, zone_name
 
 _NO_OPTIONS = FileOptions()
-_SUFFIXES = r"(?i)(\.(csv|tsv|txt|dat|jsonl?|ndjson|parquet|xls[xm]?|ods|gz|bz2|xz|zst|lz4|zip))+$"
+# Other dots stay, or feeder.a.csv and feeder.b.csv would be one meter.
+_SUFFIXES = r"(?i)(\.[a-z]\w*)?(\.(gz|bz2|xz|zst|lz4|zip))?$"
 
 
 @dataclass(frozen=True)
@@ -62,14 +73,13 @@ def read_table(path: str | Path, options: FileOptions = _NO_OPTIONS) -> pa.Table
         _refuse(sheet.rejections)
         check_mapped(sheet.table.column_names, options.columns)
         names = _free_names(sheet, options, set())
-        numbers = infer_numbers(sheet, list(names), options.decimal)
+        numbers = number_columns(sheet, list(names), options.decimal)
         columns = []
         for index in names:
             column = sheet.table.column(index)
-            dated = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
             if index in numbers:
                 columns.append(numbers[index])
-            elif dated or (is_text(column) and looks_like_times(column)):
+            elif is_dated(column) or (is_text(column) and looks_like_times(column)):
                 name = sheet.table.column_names[index]
                 times, rejections = _times(sheet, name, column, None, options)
                 _refuse([bad._replace(position=sheet.lines[bad.position]) for bad in rejections])
@@ -85,7 +95,7 @@ def read_events(
     """Read a file's rows as events of `model`. The path `-` is standard input."""
     with _reading(path, options):
         vocabulary = Vocabulary(model, options.columns)
-        sheet = open_sheet(path, options, vocabulary.recognise)
+        sheet = open_sheet(path, options, vocabulary)
         found, ignored = vocabulary.assign(sheet.table.column_names)
         fields = _Fields(sheet, vocabulary, found, options)
         table = fields.read(_file_name(path), ignored)
@@ -204,7 +214,7 @@ class _Fields:
         elif field == "meter_id":
             meter = self.options.meter_id or re.sub(_SUFFIXES, "", file_name)
             self.sheet.notes.append(f"No column names the meter, so it was taken as {meter}.")
-            return pa.chunked_array([repeated(meter, count)])
+            return pa.chunked_array([repeat(meter, count)])
         else:
             text = pa.chunked_array([pa.nulls(count, pa.string())])
         if (
@@ -231,10 +241,6 @@ class _Fields:
         return times
 
 
-def repeated(text: str, count: int) -> pa.Array:
-    return pa.repeat(text, count)
-
-
 def _times(
     sheet: Sheet,
     name: str,
@@ -252,6 +258,12 @@ def _times(
             Rejection(row, "malformed", f"{name}: {_quoted(column, row)} is not a date and time")
             for row in np.flatnonzero(unreadable).tolist()
         ]
+        if len(rejections) > 1 and values.null_count == len(values):
+            raise InputError(
+                f"line {sheet.lines[rejections[0].position]}: {rejections[0].detail}, nor is any "
+                "other row's. Check --date-order, or name the columns with --map COLUMN=time "
+                "and --map COLUMN=date."
+            )
     if times.zoneless.any():
         zone = zone_in(name) or options.timezone
         if zone:
@@ -287,7 +299,7 @@ def _refuse(rejections: list[Rejection]) -> None:
 
 
 def _file_name(path: str | Path) -> str:
-    return "stdin" if str(path) == "-" else Path(path).name
+    return "stdin" if str(path) == "-" else os.fsencode(Path(path).name).decode(errors="replace")
 
 
 @contextmanager

@@ -13,7 +13,8 @@ from gridwarden.events.columns import Rejection
 
 EITHER_MARK = r"[1-9]\d{0,2}[.,]\d{3}"
 """A number whose one mark could be decimal or thousands."""
-NO_VALUE = r"(?i)^(|-+|\?|n/?a|nan|nat|null|#[a-z/0]+[!?]?)$"
+_PADDING = " \t\r\n\0\x1a\xa0\u200b\u3000\ufeff"
+NO_VALUE = r"(?i)^(|-+|\?|n/?a|nan|nat|null|[-+]?inf(inity)?|#[a-z/0]+[!?]?)$"
 
 
 @dataclass
@@ -38,27 +39,47 @@ def cell_text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
+def is_text(column: pa.ChunkedArray) -> bool:
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_dated(column: pa.ChunkedArray) -> bool:
+    return pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
+
+
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Trimmed text, null where blank."""
-    if pa.types.is_nested(column.type):
-        column = pa.chunked_array([map(cell_text, column.to_pylist())], pa.string())
-    elif pa.types.is_floating(column.type) and pc.all(pc.equal(pc.floor(column), column)).as_py():
-        # A numeric id must not become 1.2e+11.
-        column = pa.chunked_array([map(cell_text, column.to_pylist())], pa.string())
-    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    # Arrow would spell a long numeric id as 1.2e+11.
+    if pa.types.is_nested(column.type) or column.type == pa.float64():
+        column = pa.chunked_array([list(map(cell_text, column.to_pylist()))], pa.string())
+    text = pc.utf8_trim(column.cast(pa.string()), _PADDING)
     filled = pc.binary_length(text).cast(pa.bool_())
-    return text if pc.all(filled).as_py() else pc.if_else(filled, text, None)
+    return text if pc.all(filled, min_count=0).as_py() else pc.if_else(filled, text, None)
 
 
 def distinct(column: pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
     """Each spelling once, trimmed and with full-width signs made plain, and each row's index."""
     encoded = pc.dictionary_encode(column.cast(pa.large_string()).combine_chunks(), "encode")
     spellings = pc.utf8_normalize(encoded.dictionary.fill_null(""), "NFKC")
-    return pc.utf8_trim_whitespace(spellings).cast(pa.string()), encoded.indices
+    return pc.utf8_trim(spellings, _PADDING).cast(pa.string()), encoded.indices
 
 
 def matches(text: pa.Array | pa.ChunkedArray, pattern: str) -> np.ndarray:
     return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
+
+
+def repeat(text: str, count: int) -> pa.Array:
+    """Like `pa.repeat`, which imports pandas wherever it is installed."""
+    data = text.encode(errors="replace")
+    offsets = pa.py_buffer(np.array([0, len(data)], np.int32))
+    return pa.repeat(pa.StringArray.from_buffers(1, offsets, pa.py_buffer(data))[0], count)
+
+
+def cell_at(sheet: Sheet, index: int, row: int) -> str:
+    """Where a cell is and what it holds, for a message."""
+    cell = str(sheet.table.column(index)[row].as_py())[:60]
+    return f"line {sheet.lines[row]} has {cell!r} under {sheet.table.column_names[index]!r}"
 
 
 def counted(count: int, noun: str) -> str:

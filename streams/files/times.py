@@ -8,8 +8,7 @@ import pyarrow.compute as pc
 
 from gridwarden.events.columns import TIMESTAMP
 from gridwarden.events.errors import InputError
-from gridwarden.streams.files.numbers import is_text
-from gridwarden.streams.files.sheet import as_text, distinct, matches
+from gridwarden.streams.files.sheet import as_text, distinct, is_dated, is_text, matches
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 _MONTHS = "jan feb mar|mär|mrz apr may|mai jun jul aug sep oct|okt nov dec|dez"
@@ -26,7 +25,7 @@ _STAMP = (
     rf"(?:(?:t|,? +|_|){_CLOCK})?$"
 )
 _SECOND = 1_000_000
-_DAY = 86_400 * _SECOND
+DAY = 86_400 * _SECOND
 _SPREADSHEET_DAYS_TO_1970 = 25_569
 
 
@@ -53,7 +52,7 @@ def looks_like_times(column: pa.ChunkedArray) -> bool:
 
 
 def read_times(column: pa.ChunkedArray, lines: np.ndarray, date_order: str | None) -> Times:
-    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+    if is_dated(column):
         zoneless = getattr(column.type, "tz", None) is None
         return Times(column.cast(TIMESTAMP, safe=False), np.full(len(column), zoneless))
     if is_text(column):
@@ -95,7 +94,6 @@ def _numbers(text: pa.Array) -> np.ndarray:
 
 def _days(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:
     """Days since 1970, or NaN for a date that does not exist."""
-    year = np.where(year < 100, year + np.where(year < 70, 2000, 1900), year)
     months = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("datetime64[M]")
     dates = months.astype("datetime64[D]") + (day - 1).astype(np.int64)
     exists = (month >= 1) & (month <= 12) & (dates.astype("datetime64[M]") == months)
@@ -113,7 +111,11 @@ def _from_text(
     }
     a, b, c = (_numbers(part[name]) for name in "abc")
     year_first, year_last = matches(part["a"], r"\d{4}"), matches(part["c"], r"\d{4}")
-    dmy, mdy, ymd = _days(c, b, a), _days(c, a, b), _days(a, b, c)
+    year_a, year_c = (
+        np.where(full, year, 1970 + (year - 70) % 100)
+        for full, year in ((year_first, a), (year_last, c))
+    )
+    dmy, mdy, ymd = _days(year_c, b, a), _days(year_c, a, b), _days(year_a, b, c)
     # Nobody writes the month first with points.
     day_first = matches(part["mark"], r"\.") & year_last & (date_order is None)
     orders = {
@@ -137,7 +139,7 @@ def _from_text(
     valid &= offset <= 14 * 3600
     offset *= np.where(matches(part["sign"], "-"), -1, 1)
     offset += 3600 * np.array([0, *_ZONE_HOURS.values()])[np.asarray(zones)]
-    microseconds = np.where(valid, days, 0).astype(np.int64) * _DAY
+    microseconds = np.where(valid, days, 0).astype(np.int64) * DAY
     microseconds += np.round((seconds - offset) * _SECOND).astype(np.int64)
     zoneless = ~(matches(part["zone"], ".") | matches(part["sign"], "."))
 

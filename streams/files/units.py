@@ -1,8 +1,8 @@
 """Electrical units, as multiples of the ones that events use."""
 
 UNITS: dict[str, tuple[str, float]] = {
-    **dict.fromkeys(("v", "volt", "volts", "伏"), ("V", 1)),
-    **dict.fromkeys(("a", "amp", "amps", "ampere", "amperes", "安"), ("A", 1)),
+    **dict.fromkeys(("v", "volt", "volts", "vac", "vrms", "伏"), ("V", 1)),
+    **dict.fromkeys(("a", "amp", "amps", "ampere", "amperes", "aac", "arms", "安"), ("A", 1)),
     **dict.fromkeys(("w", "watt", "watts", "瓦"), ("kW", 1e-3)),
     **dict.fromkeys(("kw", "千瓦"), ("kW", 1)),
     **dict.fromkeys(("kv", "千伏"), ("V", 1e3)),

@@ -9,9 +9,8 @@ import pyarrow.compute as pc
 
 from gridwarden.events.columns import TIMESTAMP, Rejection
 from gridwarden.events.errors import InputError
-from gridwarden.streams.files.times import Times
-
-_HALF_YEAR_APART = 30 * 86_400_000_000
+from gridwarden.streams.files.sheet import distinct
+from gridwarden.streams.files.times import DAY, Times
 
 
 def zone_name(written: str) -> str:
@@ -46,10 +45,7 @@ def localise(
 
     passes = np.zeros(len(written), np.int8)
     if repeated.any():
-        owners = np.zeros(len(written), np.int64)
-        if subjects is not None:
-            owners = np.asarray(pc.dictionary_encode(subjects.combine_chunks(), "encode").indices)
-        passes = _passes(written, owners, local & ~repeated, np.flatnonzero(repeated))
+        passes = _passes(written, subjects, local & ~repeated, np.flatnonzero(repeated))
     if repeated_hour:
         passes[passes == 0] = 1 if repeated_hour == "first" else 2
     problems = {
@@ -66,27 +62,31 @@ def localise(
 
 
 def _passes(
-    walls: np.ndarray, owners: np.ndarray, plain: np.ndarray, repeated: np.ndarray
+    walls: np.ndarray, subjects: pa.ChunkedArray | None, plain: np.ndarray, repeated: np.ndarray
 ) -> np.ndarray:
     """Tell from the rows' order which pass of the repeated hour each is in: 1, 2, or 0 if open."""
+    owners = (
+        np.zeros(len(walls), np.int64) if subjects is None else np.asarray(distinct(subjects)[1])
+    )
     order = np.flatnonzero(plain)
     order = order[np.argsort(owners[order], kind="stable")]
     steps = np.sign(np.diff(walls[order]))[np.diff(owners[order]) == 0]
     forward, backward = int((steps > 0).sum()), int((steps < 0).sum())
     passes = np.zeros(len(walls), np.int8)
-    if 4 * min(forward, backward) > max(forward, backward):
-        return passes  # The file is not in order of time.
+    if 4 * min(forward, backward) >= max(forward, backward):
+        return passes  # The file shows no order of time.
     if backward > forward:
         repeated = repeated[::-1]
-    nights = walls[repeated] // _HALF_YEAR_APART
+    nights = walls[repeated] // DAY
     groups = owners[repeated].astype(np.int64) * 2**20 + nights
     by_group = np.argsort(groups, kind="stable")
     for rows in np.split(repeated[by_group], np.flatnonzero(np.diff(groups[by_group])) + 1):
         steps = np.diff(walls[rows])
         turns = np.flatnonzero(steps < 0)
+        paired = len(rows) % 2 == 0 and not steps[::2].any() and (steps[1::2] > 0).all()
         if len(turns) == 1:
             passes[rows] = 1 + (np.arange(len(rows)) > turns[0])
-        elif not len(turns) and len(rows) % 2 == 0 and not steps[::2].any() and steps[1::2].all():
-            # Hourly rows, or rows sorted by local time, come in pairs.
+        elif paired and subjects is not None:
+            # One device's hourly rows, or its rows sorted by local time, come in pairs.
             passes[rows] = 1 + np.arange(len(rows)) % 2
     return passes
