@@ -1,6 +1,7 @@
 """The scikit-learn face that every model shares: it validates, and a scorer computes."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +17,6 @@ from gridwarden.models.features import (
     column_names,
     define_features,
     encode,
-    encode_numbers,
     is_number_matrix,
 )
 from gridwarden.models.scorer import Reason, Scorer
@@ -46,9 +46,15 @@ class ScoredClassifier(ClassifierMixin, BaseEstimator, ABC):
         """Learn from the encoded matrix, and each row's position in `classes_`."""
 
     def fit(self, X: Any, y: Any) -> Self:
-        return self._fit_first(X, y, None)
+        self.scorer_ = self._fit(*self._start(X, y))
+        return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        if is_number_matrix(X, self._plain_width) and hasattr(self, "scorer_"):
+            try:
+                return self.scorer_.plain_probabilities(X)
+            except OverflowError:
+                pass  # The encoder says where.
         matrix = self._encode(X)
         return self.scorer_.probabilities(matrix)
 
@@ -65,10 +71,6 @@ class ScoredClassifier(ClassifierMixin, BaseEstimator, ABC):
             for row, target in zip(matrix, best, strict=True)
         ]
 
-    def _fit_first(self, X: Any, y: Any, classes: Any) -> Self:
-        self.scorer_ = self._fit(*self._start(X, y, classes))
-        return self
-
     def _start(self, X: Any, y: Any, classes: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """Define features and classes from the first training data, and encode it."""
         _refuse_unsupported(X)
@@ -84,23 +86,30 @@ class ScoredClassifier(ClassifierMixin, BaseEstimator, ABC):
             raise InputError(
                 f"the labels hold only one class, {known.tolist()[0]!r}; at least two are needed"
             )
-        self._adopt(features, known)
+        self.features_, self.classes_, self.n_features_in_ = features, known, len(features)
+        # A fit that fails from here on must not leave old weights under new definitions.
+        vars(self).pop("scorer_", None)
+        self._plain_width = -1 if any(f.nominal for f in features) else len(features)
         if names := column_names(X):
             self.feature_names_in_ = np.array(names, dtype=object)
         else:
             vars(self).pop("feature_names_in_", None)
         return matrix, self._positions(labels, len(matrix))
 
-    def _adopt(self, features: tuple[Feature, ...], classes: np.ndarray) -> None:
-        self.features_, self.classes_, self.n_features_in_ = features, classes, len(features)
-        self._plain_width = -1 if any(f.nominal for f in features) else len(features)
+    def _require_variation(self, X: np.ndarray, columns: Iterable[int], remedy: str) -> None:
+        """A first batch fixes how numbers are read, and a constant one would be ignored for good."""
+        for column in columns:
+            feature, values = self.features_[column], X[:, column]
+            if not feature.nominal and len(np.unique(values[~np.isnan(values)])) < 2:
+                raise InputError(
+                    f"column {feature.name!r} does not vary in the first batch, so later batches "
+                    f"could teach nothing about it. Start with more rows, or {remedy}."
+                )
 
     def _encode(self, X: Any) -> np.ndarray:
-        if is_number_matrix(X, self._plain_width):
-            return encode_numbers(X, self.features_)
         check_is_fitted(self, "scorer_")
         _refuse_unsupported(X)
-        shape = getattr(X, "shape", ())
+        shape: tuple[int, ...] = getattr(X, "shape", ())
         if len(shape) == 2 and shape[1] != self.n_features_in_ and not column_names(X):
             raise InputError(
                 f"X has {shape[1]} features, but {type(self).__name__} is expecting "
@@ -121,6 +130,15 @@ class ScoredClassifier(ClassifierMixin, BaseEstimator, ABC):
         tags.input_tags.allow_nan = True
         tags.input_tags.string = True
         return tags
+
+
+def last_of_each_class(y: np.ndarray, share: float) -> np.ndarray:
+    """Mark validation rows: the latest where rows are in time order, and never a whole class."""
+    held = np.zeros(len(y), dtype=bool)
+    for label in np.unique(y):
+        rows = np.flatnonzero(y == label)
+        held[rows[len(rows) - int(share * len(rows)) :]] = True
+    return held
 
 
 def _refuse_unsupported(X: Any) -> None:

@@ -12,7 +12,7 @@ import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
@@ -22,7 +22,7 @@ from gridwarden.models.calibration import Calibration
 from gridwarden.models.features import Feature, encode
 from gridwarden.models.scorer import Reason, Scorer, require
 
-FORMAT_VERSION = 1
+FORMAT_VERSION: Final = 1
 MANIFEST, WEIGHTS = "model.json", "weights.npz"
 MOST_MANIFEST_BYTES = 32 * 2**20
 MOST_WEIGHT_BYTES = 2**30

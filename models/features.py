@@ -100,24 +100,27 @@ def is_number_matrix(data: Any, width: int) -> bool:
 
 def encode_numbers(values: np.ndarray, features: Sequence[Feature]) -> np.ndarray:
     """Narrow a matrix of numbers to float32, refusing infinities."""
-    matrix = np.empty(values.shape, np.float32)
-    if _narrow(values, matrix):
+    try:
+        return narrowed(values)
+    except OverflowError:
         row, column = np.argwhere(np.abs(values) > LARGEST_VALUE)[0]
         raise InputError(
             f"column {features[column].name!r} holds {values[row, column]} in row {row + 1}: "
             "values must be finite and below 3.4e38. Leave an unknown value empty."
-        )
-    return matrix
+        ) from None
 
 
-@njit(cache=True, nogil=True)
-def _narrow(values: np.ndarray, matrix: np.ndarray) -> bool:
+@njit(cache=True)
+def narrowed(values: np.ndarray) -> np.ndarray:
+    matrix = np.empty(values.shape, np.float32)
     overflows = False
     for row in range(values.shape[0]):
         for column in range(values.shape[1]):
             matrix[row, column] = values[row, column]
             overflows |= abs(values[row, column]) > LARGEST_VALUE
-    return overflows
+    if overflows:
+        raise OverflowError
+    return matrix
 
 
 def _matching_columns(data: Any, features: Sequence[Feature]) -> list[pa.Array]:

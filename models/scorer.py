@@ -13,7 +13,7 @@ from numba import njit
 from numpy.typing import DTypeLike
 
 from gridwarden.events.errors import InputError
-from gridwarden.models.features import Feature
+from gridwarden.models.features import Feature, narrowed
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,13 @@ class Scorer(ABC):
         softmax_in_place(scores)
         return scores
 
+    def plain_probabilities(self, values: np.ndarray) -> np.ndarray:
+        """`probabilities` of any matrix of numbers; OverflowError if one does not fit float32.
+
+        Each compiled call costs as much as scoring a row, so the fastest scorers do this in one.
+        """
+        return self.probabilities(narrowed(values))
+
     @abstractmethod
     def explain(self, row: np.ndarray, target: int, features: Sequence[Feature]) -> list[Reason]:
         """Why one encoded row does or does not belong to the class at position `target`."""
@@ -75,6 +82,15 @@ def checked_array(
     )
     require(np.isfinite(array).all(), f"array {name!r} holds values that are not finite")
     return np.require(array, requirements="CAW")
+
+
+def checked_labels(X: np.ndarray, y: np.ndarray, n_classes: int) -> np.ndarray:
+    """Class positions that a kernel may index with."""
+    require(
+        y.shape == (len(X),) and ((y >= 0) & (y < n_classes)).all(),
+        f"each row needs a class position below {n_classes}",
+    )
+    return y.astype(np.int64)
 
 
 def require(condition: bool | np.bool_, problem: str) -> None:

@@ -26,7 +26,7 @@ def fit_bins(
         binning == "mdl" or (isinstance(binning, Integral) and int(binning) >= 2),
         f"bins must be 'mdl' or a whole number from 2, not {binning!r}",
     )
-    given = _by_position(supplied or {}, features)
+    given = edges_by_position(supplied, features)
     edges = []
     for index, feature in enumerate(features):
         known = ~np.isnan(X[:, index])
@@ -89,13 +89,15 @@ def _edges_after(distinct: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return np.where(middle > low, middle, high)
 
 
-def _by_position(supplied: SuppliedEdges, features: Sequence[Feature]) -> dict[int, np.ndarray]:
+def edges_by_position(
+    supplied: SuppliedEdges | None, features: Sequence[Feature]
+) -> dict[int, np.ndarray]:
     numeric: dict[str | int, int] = {}
     for index, feature in enumerate(features):
         if not feature.nominal:
             numeric[feature.name] = numeric[index] = index
     given = {}
-    for key, values in supplied.items():
+    for key, values in (supplied or {}).items():
         require(key in numeric, f"edges were given for {key!r}, which is not a numeric column")
         edges = np.asarray(values, dtype=np.float32)
         require(

@@ -1,10 +1,15 @@
-"""Compiled loops of naive Bayes. They share a file because numba's cache watches only one."""
+"""Compiled loops of naive Bayes. `Bins` describes `starts`, `nominal` and `edges`."""
 
 import numpy as np
 from numba import njit
 
+from gridwarden.models.features import narrowed
+from gridwarden.models.scorer import softmax_in_place
+
 # Rows binned together: few enough to stay in the first-level cache.
 BLOCK = 256
+# Below this, starting a vector loop for each edge costs more than it saves.
+FEW_ROWS = 4
 # Classes summed together, each in a register. Lookup tables are padded to a multiple of this.
 LANES = 4
 
@@ -32,6 +37,13 @@ def _fill_slots(
             values[row] = X[row, feature]
         for row in range(n_rows):
             slots[feature, row] = unknown if np.isnan(values[row]) else first
+        if n_rows < FEW_ROWS:
+            for row in range(n_rows):
+                for slot in range(first + 1, unknown):
+                    if not values[row] >= edges[slot]:
+                        break
+                    slots[feature, row] = slot
+            continue
         for slot in range(first + 1, unknown):
             edge = edges[slot]
             for row in range(n_rows):
@@ -89,6 +101,20 @@ def lookup_scores(
     return scores
 
 
+@njit(cache=True)
+def lookup_probabilities(
+    values: np.ndarray,
+    starts: np.ndarray,
+    nominal: np.ndarray,
+    edges: np.ndarray,
+    table: np.ndarray,
+    n_classes: int,
+) -> np.ndarray:
+    scores = lookup_scores(narrowed(values), starts, nominal, edges, table, n_classes)
+    softmax_in_place(scores)
+    return scores
+
+
 @njit(cache=True, nogil=True)
 def count_pairs(slots: np.ndarray, y: np.ndarray, weight: float, pairs: np.ndarray) -> None:
     for first in range(slots.shape[0]):
@@ -97,42 +123,83 @@ def count_pairs(slots: np.ndarray, y: np.ndarray, weight: float, pairs: np.ndarr
                 pairs[slots[first, row], slots[second, row], y[row]] += weight
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, error_model="numpy")
 def lazy_scores(
-    slots: np.ndarray,
-    unknown: np.ndarray,
+    X: np.ndarray,
+    starts: np.ndarray,
+    nominal: np.ndarray,
+    edges: np.ndarray,
     pairs: np.ndarray,
-    class_counts: np.ndarray,
-    attribute_weights: np.ndarray,
-    added: np.ndarray,
-    added_total: np.ndarray,
+    constants: np.ndarray,
 ) -> np.ndarray:
     """Score with each training row weighted by one plus the values it shares with the query.
 
-    `added` and `added_total` smooth each feature's numerator and denominator, the prior's last.
+    `constants` has a row for each feature: its weight, and what smooths its numerator and its
+    denominator. Then it has one for each class: its count, and what smooths that.
     """
+    slots = find_slots(X, starts, nominal, edges)
     n_features, n_rows = slots.shape
-    n_classes = len(class_counts)
+    n_classes = pairs.shape[2]
     scores = np.empty((n_rows, n_classes))
-    known = np.empty(n_features, np.uint32)
-    own = np.empty(n_features, np.uint32)
+    known = np.empty((n_features, 2), np.uint32)
+    totals = np.empty(n_classes)
     for row in range(n_rows):
         n_known = 0
         for feature in range(n_features):
-            if slots[feature, row] != unknown[feature]:
-                known[n_known], own[n_known] = feature, slots[feature, row]
+            if slots[feature, row] != starts[feature + 1] - 1:
+                known[n_known, 0], known[n_known, 1] = feature, slots[feature, row]
                 n_known += 1
         for label in range(n_classes):
-            total = class_counts[label]
+            total = constants[n_features + label, 0]
             for j in range(n_known):
-                total += pairs[own[j], own[j], label]
-            score = np.log(total + added[-1])
-            for j in range(n_known):
-                weight = pairs[own[j], own[j], label]
+                total += pairs[known[j, 1], known[j, 1], label]
+            scores[row, label] = np.log(total + constants[n_features + label, 1])
+            totals[label] = total
+        for j in range(n_known):
+            own, slot = known[j, 0], known[j, 1]
+            for label in range(0, n_classes, 2):
+                # Two classes at a time share the index arithmetic and the cache line.
+                other = np.uint32(min(label + 1, n_classes - 1))
+                one = np.uint32(label)
+                first = pairs[slot, slot, one] + constants[own, 1]
+                second = pairs[slot, slot, other] + constants[own, 1]
                 for k in range(n_known):
-                    weight += pairs[own[j], own[k], label]
-                feature = known[j]
-                likelihood = (weight + added[feature]) / (total + added_total[feature])
-                score += attribute_weights[feature] * np.log(likelihood)
-            scores[row, label] = score
+                    first += pairs[slot, known[k, 1], one]
+                    second += pairs[slot, known[k, 1], other]
+                weight, added = constants[own, 0], constants[own, 2]
+                scores[row, one] += weight * np.log(first / (totals[one] + added))
+                if other != one:
+                    scores[row, other] += weight * np.log(second / (totals[other] + added))
     return scores
+
+
+@njit(cache=True)
+def lazy_probabilities(
+    values: np.ndarray,
+    starts: np.ndarray,
+    nominal: np.ndarray,
+    edges: np.ndarray,
+    pairs: np.ndarray,
+    constants: np.ndarray,
+) -> np.ndarray:
+    scores = lazy_scores(narrowed(values), starts, nominal, edges, pairs, constants)
+    softmax_in_place(scores)
+    return scores
+
+
+@njit(cache=True, nogil=True)
+def log_likelihood_without(
+    scores: np.ndarray, terms: np.ndarray, slots: np.ndarray, y: np.ndarray
+) -> float:
+    """Σ ln P(y | x) once the terms in one feature's `slots` are taken out of `scores`."""
+    total = 0.0
+    for row in range(len(y)):
+        slot = slots[row]
+        highest = -np.inf
+        for label in range(scores.shape[1]):
+            highest = max(highest, scores[row, label] - terms[slot, label])
+        normaliser = 0.0
+        for label in range(scores.shape[1]):
+            normaliser += np.exp(scores[row, label] - terms[slot, label] - highest)
+        total += scores[row, y[row]] - terms[slot, y[row]] - highest - np.log(normaliser)
+    return total

@@ -1,16 +1,23 @@
 """Naive Bayes scorers. Each is derived from count tables, which it keeps in order to learn on."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from gridwarden.models.bayes import kernels
 from gridwarden.models.bayes.bins import Bins
-from gridwarden.models.bayes.kernels import LANES, count_pairs, lazy_scores, lookup_scores
 from gridwarden.models.features import Feature
-from gridwarden.models.scorer import Reason, Scorer, checked_array, require, strongest_first
+from gridwarden.models.scorer import (
+    Reason,
+    Scorer,
+    checked_array,
+    checked_labels,
+    require,
+    strongest_first,
+)
 
 INSTANCE_WEIGHTS = (None, "eager", "lazy")
 SMOOTHINGS = ("laplace", "m-estimate")
@@ -18,6 +25,12 @@ SMOOTHINGS = ("laplace", "m-estimate")
 MOST_CELLS = 50_000_000
 # Beyond this a float no longer counts by ones.
 MOST_ROWS = 2.0**53
+
+
+class _Kernels(NamedTuple):
+    scores: Callable[..., np.ndarray]
+    probabilities: Callable[..., np.ndarray]
+    tables: tuple[np.ndarray | int, ...]
 
 
 class BayesScorer(Scorer):
@@ -40,8 +53,26 @@ class BayesScorer(Scorer):
         """What each slot adds to each class's score, with the log prior as a last row."""
 
     def log_scores(self, X: np.ndarray) -> np.ndarray:
-        bins = self.bins
-        return lookup_scores(X, bins.starts, bins.nominal, bins.edges, self._table, self.n_classes)
+        scores, _, tables = self._kernels
+        return scores(X, *tables)
+
+    def plain_probabilities(self, values: np.ndarray) -> np.ndarray:
+        _, probabilities, tables = self._kernels
+        return probabilities(values, *tables)
+
+    @cached_property
+    def _kernels(self) -> _Kernels:
+        return self._prepare_kernels()
+
+    def __getstate__(self) -> dict[str, object]:
+        # A kernel that joblib copies to another process would be compiled again there.
+        return {name: value for name, value in vars(self).items() if name != "_kernels"}
+
+    def _prepare_kernels(self) -> _Kernels:
+        padded = np.pad(self.terms, [(0, 0), (0, -self.n_classes % kernels.LANES)])
+        table = padded.reshape(len(padded), -1, kernels.LANES).swapaxes(0, 1).copy()
+        tables = (*self.bins.to_arrays().values(), table, self.n_classes)
+        return _Kernels(kernels.lookup_scores, kernels.lookup_probabilities, tables)
 
     def explain(self, row: np.ndarray, target: int, features: Sequence[Feature]) -> list[Reason]:
         """Each known feature's log odds for `target` against its strongest rival."""
@@ -71,18 +102,6 @@ class BayesScorer(Scorer):
         prior = (totals + self._added[-1]) / (totals.sum() + self._added_total[-1])
         return np.vstack([terms, np.log(prior)])
 
-    @cached_property
-    def _table(self) -> np.ndarray:
-        padded = np.pad(self.terms, [(0, 0), (0, -self.n_classes % LANES)])
-        return np.ascontiguousarray(padded.reshape(len(padded), -1, LANES).swapaxes(0, 1))
-
-    def _checked_labels(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-        require(
-            y.shape == (len(X),) and ((y >= 0) & (y < self.n_classes)).all(),
-            f"each row needs a class position below {self.n_classes}",
-        )
-        return y.astype(np.int64)
-
 
 class WeightedBayesScorer(BayesScorer):
     """Attribute- and instance-weighted naive Bayes, exact from counts of pairs of values.
@@ -107,7 +126,9 @@ class WeightedBayesScorer(BayesScorer):
     def learned(self, X: np.ndarray, y: np.ndarray, weight: float = 1.0) -> Self:
         """A new scorer that has also counted these rows; a weight of -1 takes them back."""
         pairs = self.pairs.copy()
-        count_pairs(self.bins.slots(X), self._checked_labels(X, y), float(weight), pairs)
+        kernels.count_pairs(
+            self.bins.slots(X), checked_labels(X, y, self.n_classes), float(weight), pairs
+        )
         return self.with_counts(self.bins, np.maximum(pairs, 0, out=pairs))
 
     def widened(self, features: Sequence[Feature]) -> Self:
@@ -143,18 +164,15 @@ class WeightedBayesScorer(BayesScorer):
         weights = np.einsum("t,stc->sc", typicality, self.pairs)
         return self._log_terms(weights, self.attribute_weights)
 
-    def log_scores(self, X: np.ndarray) -> np.ndarray:
+    def _prepare_kernels(self) -> _Kernels:
         if self.instance_weights != "lazy":
-            return BayesScorer.log_scores(self, X)
-        return lazy_scores(
-            self.bins.slots(X),
-            self.bins.unknown,
-            self.pairs,
-            self.class_counts,
-            self.attribute_weights,
-            self._added,
-            self._added_total,
-        )
+            return super()._prepare_kernels()
+        constants = np.zeros((self.n_features + self.n_classes, 3))
+        of_features, of_classes = np.split(constants, [self.n_features])
+        of_features.T[:] = self.attribute_weights, self._added[:-1], self._added_total[:-1]
+        of_classes[:, 0], of_classes[:, 1] = self.class_counts, self._added[-1]
+        tables = (*self.bins.to_arrays().values(), self.pairs, constants)
+        return _Kernels(kernels.lazy_scores, kernels.lazy_probabilities, tables)
 
     def _row_terms(self, slots: np.ndarray) -> np.ndarray:
         if self.instance_weights != "lazy":
@@ -197,7 +215,7 @@ class SelectiveBayesScorer(BayesScorer):
     def learned(self, X: np.ndarray, y: np.ndarray, weight: float = 1.0) -> Self:
         """A new scorer that has also counted these rows; a weight of -1 takes them back."""
         counts = self.counts.copy()
-        np.add.at(counts, (self.bins.slots(X), self._checked_labels(X, y)), weight)
+        np.add.at(counts, (self.bins.slots(X), checked_labels(X, y, self.n_classes)), weight)
         return type(self)(self.bins, np.maximum(counts, 0), self.selected)
 
     def widened(self, features: Sequence[Feature]) -> Self:
@@ -226,7 +244,7 @@ def empty_pairs(bins: Bins, features: Sequence[Feature], n_classes: int) -> np.n
     require(
         bins.n_slots**2 * n_classes <= MOST_CELLS,
         f"the count table would pass {MOST_CELLS:,} cells: there are {sizes.sum():,} values in "
-        f"all, {sizes.max():,} of them in column {features[sizes.argmax()].name!r}. "
+        f"all, {sizes.max():,} of them in column {features[int(sizes.argmax())].name!r}. "
         "Drop that column, or merge its rare values.",
     )
     return np.zeros((bins.n_slots, bins.n_slots, n_classes))

@@ -1,0 +1,1 @@
+"""The factorization machine for outages, with its features of regional adjacency."""
