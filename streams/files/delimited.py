@@ -38,8 +38,7 @@ def read_delimited(
     # With no quotes, no cell of a comma-separated file can hold a decimal comma.
     plain_numbers &= header.separator == "," and not quoted
     numeric = [
-        bool(plain_numbers and vocabulary and vocabulary.holds_numbers(name))
-        for name in header.names
+        bool(plain_numbers and vocabulary and vocabulary.in_own_unit(name)) for name in header.names
     ]
     table, ragged = _parse(pa.py_buffer(data).slice(start), header, quoted, numeric)
 
@@ -100,7 +99,7 @@ def _parse(
             ),
             pyarrow.csv.ConvertOptions(
                 column_types={
-                    key: pa.float64() if number else pa.string()
+                    key: pa.float32() if number else pa.string()
                     for key, number in zip(keys, numeric, strict=True)
                 },
                 null_values=[""],

@@ -106,10 +106,9 @@ def _read_workbook(data: bytes, options: FileOptions, vocabulary: Vocabulary | N
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        pages = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
         sheets = {
-            name: rows
-            for name in book.sheet_names
-            if (rows := book.get_sheet_by_name(name).to_python(skip_empty_area=False))
+            page.name: rows for page in pages if (rows := page.to_python(skip_empty_area=False))
         }
     except CalamineError as error:
         raise InputError(f"cannot be read as a workbook: {error}") from error

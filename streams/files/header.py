@@ -3,6 +3,7 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Iterable
 from itertools import accumulate, zip_longest
 from typing import NamedTuple
 
@@ -100,7 +101,8 @@ def _fullest_above_data(rows: list[list[str]]) -> int:
 
 
 def _merge(groups: list[str], names: list[str]) -> list[str]:
-    spread = accumulate(groups + [""] * (len(names) - len(groups)), lambda left, own: own or left)
+    padded = groups + [""] * (len(names) - len(groups))
+    spread: Iterable[str] = accumulate(padded, lambda left, own: own or left)
     return [
         f"{group} {name}".strip() if name else own
         for group, own, name in zip_longest(spread, groups, names, fillvalue="")

@@ -155,14 +155,18 @@ class Vocabulary:
                         return Match(field, unit, rank)
         return None
 
-    def holds_numbers(self, name: str) -> bool:
+    def in_own_unit(self, name: str) -> bool:
+        """Whether the column is a measurement that needs no conversion."""
         match = self.match(name)
-        return match is not None and self.unit(match.field) is not None
+        if match is None or match.field not in measurements(self.model):
+            return False
+        return scale(match.unit, self.unit(match.field)) in (None, 1)
 
     def with_unit(self, name: str, unit: str) -> str:
         """Add the unit from the row below to a name whose meaning depends on it."""
-        both = f"{name} ({unit})"
-        return both if name and unit and (self.match(both) or self.holds_numbers(name)) else name
+        both, alone = f"{name} ({unit})", self.match(name)
+        matters = self.match(both) or (alone and self.unit(alone.field))
+        return both if name and unit and matters else name
 
     def _mapped(self, name: str, words: list[str]) -> Match | None:
         for column, field in self.mapping.items():

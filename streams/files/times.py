@@ -53,8 +53,8 @@ def looks_like_times(column: pa.ChunkedArray) -> bool:
 
 def read_times(column: pa.ChunkedArray, lines: np.ndarray, date_order: str | None) -> Times:
     if is_dated(column):
-        zoneless = getattr(column.type, "tz", None) is None
-        return Times(column.cast(TIMESTAMP, safe=False), np.full(len(column), zoneless))
+        naive = getattr(column.type, "tz", None) is None
+        return Times(column.cast(TIMESTAMP, safe=False), np.full(len(column), naive))
     if is_text(column):
         for kind in (TIMESTAMP, pa.timestamp("us")):
             try:
