@@ -60,6 +60,13 @@ def _may_be_numbers(column: pa.ChunkedArray) -> bool:
     return not matches(text, _CODE).any() and 2 * counts[matches(text, _NUMBER)].sum() >= filled
 
 
+def as_labels(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Text, in which a spreadsheet's TRUE is JSON's true."""
+    text = as_text(column)
+    flags = pc.all(pc.match_substring_regex(text, "(?i)^(true|false)$")).as_py()
+    return pc.utf8_lower(text) if flags else text
+
+
 def as_attributes(sheet: Sheet, names: dict[int, str], decimal: str | None) -> pa.ChunkedArray:
     """Gather columns into one map of text for each row, without the blanks."""
     numbers = _mostly_numbers(sheet, list(names), decimal)
@@ -73,7 +80,7 @@ def as_attributes(sheet: Sheet, names: dict[int, str], decimal: str | None) -> p
             text = as_text(pa.chunked_array([cells]))
         else:
             owners, key = np.arange(len(column)), repeat(name.removeprefix(NESTED), len(column))
-            text = _canonical(numbers[index], column) if index in numbers else as_text(column)
+            text = _canonical(numbers[index], column) if index in numbers else as_labels(column)
         filled = np.asarray(text.is_valid())
         rows.append(owners[filled])
         keys.append(key.filter(filled).cast(pa.string()))

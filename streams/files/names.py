@@ -165,6 +165,8 @@ class Vocabulary:
     def with_unit(self, name: str, unit: str) -> str:
         """Add the unit from the row below to a name whose meaning depends on it."""
         both, alone = f"{name} ({unit})", self.match(name)
+        if alone and alone.unit.lower() == unit.lower():
+            return name
         matters = self.match(both) or (alone and self.unit(alone.field))
         return both if name and unit and matters else name
 

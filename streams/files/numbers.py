@@ -156,7 +156,7 @@ def _in_unit(sheet: Sheet, index: int, cells: _Spellings, mark: str, want: Wante
                 f"{cell_at(sheet, index, cells.first(these))}, which is the wrong unit. "
                 "Say what the column holds with --map COLUMN=FIELD."
             )
-        elif unit and not (want.unit is None and _one_unit(units)):
+        elif unit and not (want.unit is None and _in_one_unit(cells, units)):
             values[these] = np.nan
     unreadable = np.isnan(values) & ~matches(cells.text, NO_VALUE)
     column = pa.chunked_array([pa.array(values).cast(want.type).take(cells.rows)])
@@ -165,7 +165,6 @@ def _in_unit(sheet: Sheet, index: int, cells: _Spellings, mark: str, want: Wante
     )
 
 
-def _one_unit(units: list[str]) -> bool:
-    """Whether a column of no known field is in one unit, unlike the labels 1A and 2B."""
-    written = set(units) - {""}
-    return len(written) == 1 and written.pop().lower() in {*UNITS, "ppm", "°c", "hz", "kwh", "kva"}
+def _in_one_unit(cells: _Spellings, units: list[str]) -> bool:
+    """Whether a column of no known field is like 12 kg or 1.5V, and unlike the labels 2 and 2A."""
+    return len(set(units) - {""}) == 1 and bool(matches(cells.text, r"[.,]\d|\d \pL|[%°]").any())

@@ -21,7 +21,7 @@ from gridwarden.events.columns import (
 )
 from gridwarden.events.errors import InputError
 from gridwarden.streams.files.formats import open_sheet
-from gridwarden.streams.files.free_columns import as_attributes, number_columns
+from gridwarden.streams.files.free_columns import as_attributes, as_labels, number_columns
 from gridwarden.streams.files.names import (
     DATE,
     IGNORE,
@@ -85,7 +85,7 @@ def read_table(path: str | Path, options: FileOptions = _NO_OPTIONS) -> pa.Table
                 _refuse([bad._replace(position=sheet.lines[bad.position]) for bad in rejections])
                 columns.append(times)
             else:
-                columns.append(as_text(column))
+                columns.append(as_labels(column))
         return pa.table(columns, names=list(names.values()))
 
 

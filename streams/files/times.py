@@ -40,7 +40,11 @@ def with_date(date: pa.ChunkedArray, time: pa.ChunkedArray) -> pa.ChunkedArray |
     clock = as_text(time)
     if not pc.any(pc.match_substring_regex(clock, rf"(?i)^{_CLOCK}$")).as_py():
         return None
-    day = pc.replace_substring_regex(as_text(date), r"[T ]0?0:00(:00(\.0+)?)?$", "")
+    day = as_text(date)
+    if pc.all(pc.match_substring_regex(day, r"^\d{5}$")).as_py():
+        days = pc.subtract(day.cast(pa.int64()), _SPREADSHEET_DAYS_TO_1970)
+        day = days.cast(pa.int32()).cast(pa.date32()).cast(pa.string())
+    day = pc.replace_substring_regex(day, r"[T ]0?0:00(:00(\.0+)?)?$", "")
     return pc.binary_join_element_wise(day, clock, " ")
 
 

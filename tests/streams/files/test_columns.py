@@ -195,6 +195,8 @@ def test_a_table_is_typed_by_its_cells(write):
         ("a,b\nx,y\nA,V\n", {"a": ["x", "A"], "b": ["y", "V"]}),
         ("value\n1,5\n2,5\n", {"value": [1.5, 2.5]}),
         (",2023,2024\nx,1,2\n", {"column_1": ["x"], "2023": [1], "2024": [2]}),
+        ("bay,mass\n2,3 kg\n2A,4 kg\n", {"bay": ["2", "2A"], "mass": [3, 4]}),
+        ("n,live\n1,TRUE\n2,False\n", {"n": [1, 2], "live": ["true", "false"]}),
         ("a,a\n1,12345678901234567\n", {"a": [1], "a_2": ["12345678901234567"]}),
     ],
 )

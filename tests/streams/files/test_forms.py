@@ -92,7 +92,7 @@ FORMS = {
         [2, 3],
     ),
     "row of units": (
-        "Meter,Time,Ua,P\n,s,kV,W\n007,1709280000,0.2314,1234\n012,1710459000,11.0005,-2800",
+        "Meter,Time,Ua,P (W)\n,s,kV,W\n007,1709280000,0.2314,1234\n012,1710459000,11.0005,-2800",
         [3, 4],
     ),
     "merged header": (",,Voltage,Power\nMeter,Time,A,Total\n" + ONE + TWO, [3, 4]),

@@ -44,6 +44,7 @@ def test_spellings_of_one_moment(read, written):
 def test_date_and_time_in_two_columns(read):
     file = read(csv("31.01.2024;13:30", "31.01.2024;24:00", header="Datum;Uhrzeit"))
     assert times(file) == [MOMENT, datetime(2024, 2, 1, tzinfo=UTC)]
+    assert times(read(csv("45322;13:30", header="Date;Time"))) == [MOMENT]
 
 
 def test_day_and_month_are_never_guessed(read):
