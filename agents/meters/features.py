@@ -1,57 +1,166 @@
-"""Each meter's sliding window, and the features that the model and the limits read."""
+"""Each meter's sliding window, and the features that the model and the limits read.
+
+Naive Bayes reads one feature at a time, so it cannot learn that a ratio means one thing on a
+four-wire meter and another on a three-wire one. Each such case is therefore a feature of its own,
+unknown in the other cases. A `change` is a voltage over that phase's latest healthy one.
+"""
 
 import numpy as np
 
 from gridwarden.agents.kernels import LOOKAHEAD, kernel, prefetch
 from gridwarden.agents.meters.levels import BAND
-from gridwarden.agents.meters.values import I_NEUTRAL, I_RESIDUAL, IA, PF, UA
+from gridwarden.agents.meters.registry import SPLIT_PHASE, THREE_WIRE
+from gridwarden.agents.meters.values import I_RESIDUAL, IA, PF, UA
 from gridwarden.agents.timeline import LATE, SLOTS
 
 FEATURES = (
     "lowest_voltage_pu",
     "highest_voltage_pu",
-    "mean_voltage_pu",
-    "voltage_spread_pu",
-    "voltage_to_baseline",
-    "lowest_phase_current_a",
-    "lowest_phase_current_to_baseline",
-    "lowest_phase_current_to_highest",
-    "power_factor",
-    "neutral_current_to_highest",
     "residual_current_a",
     "residual_current_to_load",
+    "residual_current_to_standing",
+    # The rest are known only while a voltage is outside the band.
+    "largest_voltage_step_pu",
+    "lowest_phase_current_a",
+    "lowest_phase_current_to_baseline",
+    "power_factor",
+    "other_phases_movement",
+    "four_wire_rise_to_fall",
+    "split_phase_rise_to_fall",
+    "three_wire_rise_to_fall",
+    "three_wire_lowest_to_highest",
+    "three_wire_common_change",
+    "line_voltage_change",
+    "line_voltage_change_with_two_low",
+    "line_voltage_change_to_spread_in_dip",
+    "voltage_triangle_slack_in_collapse",
 )
 (
     LOWEST,
     HIGHEST,
-    MEAN,
-    SPREAD,
-    VOLTAGE_STEP,
-    CURRENT,
-    SURGE,
-    CURRENT_SHARE,
-    POWER_FACTOR,
-    NEUTRAL_SHARE,
     RESIDUAL,
     RESIDUAL_SHARE,
+    RESIDUAL_RISE,
+    STEP,
+    CURRENT,
+    SURGE,
+    POWER_FACTOR,
+    OTHERS_MOVED,
+    FOUR_WIRE_RISE,
+    SPLIT_PHASE_RISE,
+    THREE_WIRE_RISE,
+    THREE_WIRE_RATIO,
+    THREE_WIRE_CHANGE,
+    LINE_CHANGE,
+    TWO_LOW_LINE_CHANGE,
+    DIP_LINE_CHANGE,
+    COLLAPSE_SLACK,
 ) = range(len(FEATURES))
 
-# Below this, a ratio of currents is noise.
+UNBALANCED_PU = 0.06
+# Where a residual-current device that guards against shock trips.
+LEAKAGE_AMPERES = np.float32(0.03)
+# Filters and long cables leak by design, up to about this share of a site's load.
+STANDING_SHARE = 0.002
+_DIP = 0.65
+# Below these, a ratio of currents or of voltage changes is noise.
 _LEAST_AMPERES = np.float32(1)
+_LEAST_RESIDUAL = np.float32(0.01)
+_LEAST_CHANGE = 0.02
+_STANDING_READINGS = np.float32(32)
 _UNKNOWN = np.float32(np.nan)
 
 WINDOW = np.dtype(
     [
-        ("volts", "f4", SLOTS),  # the lowest phase's
         ("amperes", "f4", SLOTS),  # the highest phase's
-        ("baseline_volts", "f4"),
         ("baseline_amperes", "f4"),
+        ("healthy_volts", "f4", 3),
+        ("standing_leakage", "f4"),  # plus _LEAST_RESIDUAL; zero while unknown
+        ("last_low", "f4"),
+        ("last_high", "f4"),
+        ("step", "f4"),  # in volts, the largest since the latest healthy reading
         ("healthy", "u1"),  # one bit for each slot whose voltages were inside the band
+        ("has_baseline", "?"),
     ],
     align=True,
 )
 PHASES = np.dtype([("known", "u1"), ("low", "u1"), ("high", "u1")])
 """One bit for each expected phase that has a voltage, and that is under or over the band."""
+
+
+@kernel
+def line_voltage(a: float, b: float, c: float) -> float:
+    """The balanced phase voltage that a displaced star point would turn into these three.
+
+    A lost neutral only moves the star point, and so leaves this as it was. Other faults do not.
+    """
+    squares = a * a + b * b + c * c
+    heron = max(squares * squares - 2 * (a**4 + b**4 + c**4), 0)
+    return np.sqrt((squares + np.sqrt(3 * heron)) / 6)
+
+
+@kernel
+def _describe_shape(
+    out: np.ndarray, volts: np.ndarray, window: np.void, expected: np.void, phases: np.void
+) -> None:
+    """How the phases of a reading outside the band moved against each other."""
+    nominal = (expected["lowest"] + expected["highest"]) / 2
+    count, total, least, most = 0, 0.0, np.inf, 0.0
+    for phase in range(3):
+        if phases["known"] >> phase & 1:
+            before = window["healthy_volts"][phase]
+            # Unknown, or from before a change of registration.
+            if not (1 - BAND) * expected["lowest"] <= before <= (1 + BAND) * expected["highest"]:
+                before = nominal
+            change = volts[phase] / before
+            count, total = count + 1, total + change
+            least, most = min(least, change), max(most, change)
+    if count == 1:
+        return
+
+    middle = total - least - most if count == 3 else most
+    unbalanced = most - least > UNBALANCED_PU
+    rise = (most - 1) / max(1 - least, _LEAST_CHANGE)
+    out[OTHERS_MOVED] = max(abs(most - 1), abs(middle - 1))
+    if expected["wiring"] == THREE_WIRE:
+        out[THREE_WIRE_RISE], out[THREE_WIRE_RATIO] = rise, least / max(most, _LEAST_CHANGE)
+        out[THREE_WIRE_CHANGE] = _UNKNOWN if unbalanced else least
+    elif expected["wiring"] == SPLIT_PHASE:
+        out[SPLIT_PHASE_RISE] = rise if unbalanced else _UNKNOWN
+    elif count == 3:
+        out[FOUR_WIRE_RISE] = rise
+        if unbalanced:
+            line = line_voltage(least, middle, most)
+            two_low = phases["low"] & (phases["low"] - 1)
+            out[TWO_LOW_LINE_CHANGE if two_low else LINE_CHANGE] = line
+            if least >= _DIP:
+                out[DIP_LINE_CHANGE] = (line - 1) / (most - least)
+            else:
+                # Zero when the transformer has lost a primary phase, and the phasors line up.
+                out[COLLAPSE_SLACK] = (least + middle - most) / most
+
+
+@kernel
+def _refresh_baseline(window: np.void, earlier: int) -> None:
+    """Faulty readings stay out of the baseline, which a long fault therefore leaves as it was."""
+    usable = earlier & window["healthy"]
+    if usable:
+        slots = total = np.float32(0)
+        for slot in range(SLOTS):
+            weight = np.float32(usable >> slot & 1)
+            slots, total = slots + weight, total + weight * window["amperes"][slot]
+        window["baseline_amperes"], window["has_baseline"] = total / slots, True
+
+
+@kernel
+def _follow_standing_leakage(window: np.void, residual: float, share: float) -> None:
+    """Only a harmless level is followed, so a leak never comes to count as the site's own."""
+    harmless = residual < LEAKAGE_AMPERES or share < STANDING_SHARE
+    level, standing = residual + _LEAST_RESIDUAL, window["standing_leakage"]
+    if standing and harmless:
+        window["standing_leakage"] += (level - standing) / _STANDING_READINGS
+    elif not standing and (harmless or (np.isnan(share) and residual == residual)):
+        window["standing_leakage"] = level
 
 
 @kernel
@@ -71,8 +180,8 @@ def advance(
         if admission["status"] > LATE:
             continue
 
-        known = under = over = count = lowest_phase = 0
-        low, high, total = np.float32(np.inf), np.float32(0), np.float32(0)
+        known = under = over = lowest_phase = 0
+        low, high = np.float32(np.inf), np.float32(0)
         most = load = np.float32(0)
         for phase in range(3):
             volts, amperes = values[UA + phase, i], abs(values[IA + phase, i])
@@ -83,47 +192,43 @@ def advance(
                 under |= (volts < (1 - BAND) * expected["lowest"]) << phase
                 over |= (volts > (1 + BAND) * expected["highest"]) << phase
                 lowest_phase = phase if volts < low else lowest_phase
-                low, high, total, count = (
-                    min(low, volts),
-                    max(high, volts),
-                    total + volts,
-                    count + 1,
-                )
+                low, high = min(low, volts), max(high, volts)
         phases[i]["known"], phases[i]["low"], phases[i]["high"] = known, under, over
 
-        # Faulty readings stay out of the baseline, which a long fault therefore leaves as it was.
-        usable = admission["earlier"] & window["healthy"]
-        if usable or not admission["earlier"]:
-            slots = sum_volts = sum_amperes = np.float32(0)
-            for slot in range(SLOTS):
-                weight = np.float32(usable >> slot & 1)
-                slots += weight
-                sum_volts += weight * window["volts"][slot]
-                sum_amperes += weight * window["amperes"][slot]
-            window["baseline_volts"] = sum_volts / max(slots, np.float32(1))
-            window["baseline_amperes"] = sum_amperes / max(slots, np.float32(1))
-
-        if count:
-            nominal = (expected["lowest"] + expected["highest"]) / np.float32(2)
-            current = abs(values[IA + lowest_phase, i])
-            features[i, LOWEST] = low / expected["lowest"]
-            features[i, HIGHEST] = high / expected["highest"]
-            features[i, CURRENT] = current
-            if count > 1:
-                features[i, MEAN] = total / (np.float32(count) * nominal)
-                features[i, SPREAD] = (high - low) / nominal
-                if most >= _LEAST_AMPERES:
-                    features[i, CURRENT_SHARE] = current / most
-            if window["baseline_volts"]:
-                features[i, VOLTAGE_STEP] = low / window["baseline_volts"]
-                features[i, SURGE] = current / max(window["baseline_amperes"], _LEAST_AMPERES)
         features[i, RESIDUAL] = abs(values[I_RESIDUAL, i])
         if most >= _LEAST_AMPERES:
-            features[i, POWER_FACTOR] = abs(values[PF, i])
-            features[i, NEUTRAL_SHARE] = abs(values[I_NEUTRAL, i]) / most
             features[i, RESIDUAL_SHARE] = features[i, RESIDUAL] / load
+        if window["standing_leakage"]:
+            features[i, RESIDUAL_RISE] = features[i, RESIDUAL] / window["standing_leakage"]
+        if known:
+            features[i, LOWEST] = low / expected["lowest"]
+            features[i, HIGHEST] = high / expected["highest"]
+
+        in_order, step = admission["status"] != LATE, np.float32(0)
+        if in_order and not admission["earlier"]:
+            window["has_baseline"] = False
+            for phase in range(3):
+                window["healthy_volts"][phase] = 0
+        if under | over:
+            _refresh_baseline(window, admission["earlier"])
+            current = features[i, CURRENT] = abs(values[IA + lowest_phase, i])
+            if most >= _LEAST_AMPERES:
+                features[i, POWER_FACTOR] = abs(values[PF, i])
+            if window["has_baseline"]:
+                step = max(
+                    abs(low - window["last_low"]), abs(high - window["last_high"]), window["step"]
+                )
+                features[i, STEP] = step / expected["highest"]
+                features[i, SURGE] = current / max(window["baseline_amperes"], _LEAST_AMPERES)
+            _describe_shape(features[i], values[UA : UA + 3, i], window, expected, phases[i])
 
         slot, healthy = admission["slot"], known != 0 and under | over == 0
-        window["volts"][slot], window["amperes"][slot] = low if count else 0, most
+        window["amperes"][slot] = most
         window["healthy"] = window["healthy"] & ~(1 << slot) | healthy << slot
+        if known and in_order:
+            window["last_low"], window["last_high"], window["step"] = low, high, step
+            if healthy:
+                _follow_standing_leakage(window, features[i, RESIDUAL], features[i, RESIDUAL_SHARE])
+                for phase in range(3):
+                    window["healthy_volts"][phase] = values[UA + phase, i]
     return features, phases

@@ -17,7 +17,7 @@ from gridwarden.agents.meters.kinds import (
     UNKNOWN,
 )
 from gridwarden.agents.meters.levels import BAND
-from gridwarden.agents.meters.registry import SINGLE_PHASE, THREE_WIRE
+from gridwarden.agents.meters.registry import THREE_WIRE
 
 INTERRUPTION_PU = 0.1
 GROSS_LOW_PU = 0.75
@@ -25,12 +25,17 @@ GROSS_HIGH_PU = 1.2
 _COLLAPSE_PU = 0.5
 _SHORT_SAG_PU = 0.85
 _HYSTERESIS_PU = 0.015
+# From one reading to the next: more than load usually moves a voltage, and more than it ever does.
+_ABRUPT_STEP_PU = 0.04
+_SHORT_STEP_PU = 0.08
+_UNMOVED = 0.015
+_DOUBLED = 2
 _SURGE_RATIO = 4
-_SURGE_AMPERES = 200
-# The trip currents of residual-current devices that guard against shock, and against fire.
-LEAKAGE_AMPERES = np.float32(0.03)
+_LEAST_SURGE_AMPERES = 15
+_HEAVY_AMPERES = 200
+# The trip currents of residual-current devices that guard against fire.
+_CERTAIN_LEAKAGE_AMPERES = np.float32(0.1)
 GROSS_LEAKAGE_AMPERES = np.float32(0.3)
-_STANDING_LEAKAGE_SHARE = 0.002
 
 JUDGEMENT = np.dtype(
     [
@@ -45,31 +50,60 @@ JUDGEMENT = np.dtype(
 
 
 @kernel
+def _surges(reading: np.ndarray) -> bool:
+    if np.isnan(reading[f.SURGE]):
+        return reading[f.CURRENT] >= _HEAVY_AMPERES
+    return reading[f.SURGE] >= _SURGE_RATIO and reading[f.CURRENT] >= _LEAST_SURGE_AMPERES
+
+
+@kernel
+def _must_be_short(reading: np.ndarray, phases: np.void) -> bool:
+    if reading[f.CURRENT] >= _HEAVY_AMPERES:
+        # Without a baseline, a heavy current may be a large site's usual load.
+        sag = GROSS_LOW_PU if np.isnan(reading[f.SURGE]) else _SHORT_SAG_PU
+        return _surges(reading) and reading[f.LOWEST] < sag
+    # A lost neutral, too, lowers the phase that takes on load, but it raises another.
+    return _surges(reading) and reading[f.LOWEST] < _COLLAPSE_PU and not phases["high"]
+
+
+@kernel
+def _may_be_short(reading: np.ndarray, unbalanced: bool, three_wire: bool) -> bool:
+    low = reading[f.LOWEST]
+    if _surges(reading) and (low < _SHORT_SAG_PU or reading[f.CURRENT] >= _HEAVY_AMPERES):
+        return True
+    # Upstream, fault current returns by the neutral or another phase, and so moves the others.
+    # One of a three-wire meter's voltages can escape that.
+    spreads = reading[f.OTHERS_MOVED] >= _UNMOVED or (three_wire and low < GROSS_LOW_PU)
+    own_load = reading[f.SURGE] >= _DOUBLED
+    deep = low < _SHORT_SAG_PU or (reading[f.STEP] >= _SHORT_STEP_PU and not own_load)
+    return unbalanced and spreads and deep
+
+
+@kernel
 def _voltage_faults(reading: np.ndarray, phases: np.void, expected: np.void) -> int:
     """The kinds of fault that could give a reading with a phase outside the band."""
     low, high = reading[f.LOWEST], reading[f.HIGHEST]
-    surge = reading[f.SURGE] >= _SURGE_RATIO or (
-        np.isnan(reading[f.SURGE]) and reading[f.CURRENT] >= _SURGE_AMPERES
-    )
-    if surge and low < _COLLAPSE_PU:
+    if _must_be_short(reading, phases):
         return 1 << SHORT_CIRCUIT
     if high < INTERRUPTION_PU:
         return 1 << (SUPPLY_LOSS if phases["known"] == expected["phases"] else PHASE_LOSS)
-    if not phases["low"]:
-        return 1 << OVERVOLTAGE
 
-    kinds = (surge and low < _SHORT_SAG_PU) << SHORT_CIRCUIT
-    if phases["high"]:
-        if low < INTERRUPTION_PU:
-            return 1 << SHORT_CIRCUIT | (high < GROSS_HIGH_PU) << PHASE_LOSS
-        return kinds | 1 << LOST_NEUTRAL | (low < _COLLAPSE_PU) << SHORT_CIRCUIT
-    if expected["wiring"] != SINGLE_PHASE and low < GROSS_LOW_PU:
-        # Losing the common phase of a three-wire meter halves both of its voltages.
-        if high >= GROSS_LOW_PU or expected["wiring"] == THREE_WIRE:
-            kinds |= 1 << PHASE_LOSS
-        if high >= GROSS_LOW_PU and low < _COLLAPSE_PU:
-            return kinds
-    return kinds | 1 << UNDERVOLTAGE
+    # A voltage that drifted a little over the edge has no cause but load or the supply.
+    both_sides = phases["low"] != 0 and phases["high"] != 0
+    abrupt = reading[f.STEP] >= _ABRUPT_STEP_PU or low < GROSS_LOW_PU or both_sides
+    unbalanced = abrupt and high - low > f.UNBALANCED_PU
+    three_wire = expected["wiring"] == THREE_WIRE
+    kinds = (unbalanced and not three_wire and reading[f.OTHERS_MOVED] >= _UNMOVED) << LOST_NEUTRAL
+    if not phases["low"]:
+        return kinds | 1 << OVERVOLTAGE
+
+    kinds |= _may_be_short(reading, unbalanced, three_wire) << SHORT_CIRCUIT
+    if both_sides:
+        kinds |= (low < INTERRUPTION_PU and high < GROSS_HIGH_PU) << PHASE_LOSS
+        return kinds or 1 << OVERVOLTAGE
+    # Losing the common phase of a three-wire meter halves both of its voltages.
+    kinds |= (low < GROSS_LOW_PU and (unbalanced or three_wire)) << PHASE_LOSS
+    return kinds | (low >= _COLLAPSE_PU or high < GROSS_LOW_PU) << UNDERVOLTAGE
 
 
 @kernel
@@ -81,19 +115,27 @@ def judge(
     for i in range(len(features)):
         judged, low, high = judgements[i], features[i, f.LOWEST], features[i, f.HIGHEST]
         residual, admitted = features[i, f.RESIDUAL], 1 << NORMAL
-        if residual >= LEAKAGE_AMPERES:
-            standing = features[i, f.RESIDUAL_SHARE] < _STANDING_LEAKAGE_SHARE
-            judged["gross_leak"] = residual >= GROSS_LEAKAGE_AMPERES and not standing
-            judged["leaking"] = judged["gross_leak"] or scores[i, LEAKAGE] > scores[i, NORMAL]
-            admitted = 1 << LEAKAGE | (not judged["gross_leak"]) << NORMAL
+        outside_band = phases[i]["low"] | phases[i]["high"] != 0
+        if residual >= f.LEAKAGE_AMPERES:
+            standing = features[i, f.RESIDUAL_SHARE] < f.STANDING_SHARE
+            certain = residual >= _CERTAIN_LEAKAGE_AMPERES and not standing
+            likely = scores[i, LEAKAGE] > scores[i, NORMAL]
+            if outside_band:  # where the model has seen neither class
+                likely = not (standing or features[i, f.RESIDUAL_RISE] < _DOUBLED)
+            judged["gross_leak"] = certain and residual >= GROSS_LEAKAGE_AMPERES
+            judged["leaking"] = certain or likely
+            admitted = 1 << LEAKAGE | (not certain) << NORMAL
 
-        if phases[i]["low"] | phases[i]["high"]:
+        if outside_band:
             admitted = _voltage_faults(features[i], phases[i], expectations[i])
             label = -1
             for kind in range(len(CLASSES)):
                 if admitted >> kind & 1 and (label < 0 or scores[i, kind] > scores[i, label]):
                     label = kind
-            judged["gross"] = label > OVERVOLTAGE or low < GROSS_LOW_PU or high >= GROSS_HIGH_PU
+            # Whatever the model calls a slight excursion, it must persist.
+            both_sides = phases[i]["low"] != 0 and phases[i]["high"] != 0
+            plain = both_sides or (label == SHORT_CIRCUIT and _surges(features[i]))
+            judged["gross"] = plain or low < GROSS_LOW_PU or high >= GROSS_HIGH_PU
         elif judged["leaking"]:
             label = LEAKAGE
         else:

@@ -20,7 +20,7 @@ _CLASSES = list(range(len(kinds.CLASSES)))
 def threshold_rule(features: np.ndarray) -> np.ndarray:
     """The usual settings of a meter's alarms, on the same features as the model."""
     low, high = features[:, f.LOWEST], features[:, f.HIGHEST]
-    standing = features[:, f.RESIDUAL_SHARE] < 0.002
+    standing = features[:, f.RESIDUAL_SHARE] < f.STANDING_SHARE
     rules = [
         ((low < 0.9) & (features[:, f.SURGE] >= 4), kinds.SHORT_CIRCUIT),
         (high < 0.1, kinds.SUPPLY_LOSS),
@@ -29,7 +29,7 @@ def threshold_rule(features: np.ndarray) -> np.ndarray:
         ((low < 0.6) & (high > 0.75), kinds.PHASE_LOSS),
         (high > 1.1, kinds.OVERVOLTAGE),
         (low < 0.9, kinds.UNDERVOLTAGE),
-        ((features[:, f.RESIDUAL] >= 0.03) & ~standing, kinds.LEAKAGE),
+        ((features[:, f.RESIDUAL] >= f.LEAKAGE_AMPERES) & ~standing, kinds.LEAKAGE),
     ]
     return np.select([holds for holds, _ in rules], [kind for _, kind in rules], kinds.NORMAL)
 
@@ -68,7 +68,7 @@ def breakdown(scorer: Scorer, simulation: Simulation) -> Figures:
     subsets = {
         "all_readings": np.ones_like(observable),
         "faults_only": observable & (labels != kinds.NORMAL),
-        **{name: observable & (wirings == code) for code, name in enumerate(WIRINGS, 1)},
+        **{str(name): observable & (wirings == code) for code, name in enumerate(WIRINGS, 1)},
     }
     unregistered = simulation._replace(registry=simulation.registry.slice(0, 0))
     pair = labels[observable], verdicts[observable]

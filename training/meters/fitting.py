@@ -14,7 +14,7 @@ from gridwarden.training.meters.simulator import Simulation
 
 FIRST_READING_SHARE = 0.15
 # The cost of scoring grows with the number of edges, and that with the rows that choose them.
-EDGE_ROWS = 60_000
+EDGE_ROWS = 200_000
 CORRECTION_WEIGHT = 3
 
 

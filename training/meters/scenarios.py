@@ -146,6 +146,17 @@ def _appliance(
     return inject
 
 
+def more_standing_leakage(feeder: Feeder, rng: Rng) -> Injection:
+    """Every site switches on more of the equipment whose filters leak by design."""
+    return Injection(
+        [
+            f"edit reactor.insulation{index} "
+            f"r={feeder.volts / site.standing_leakage / rng.uniform(1.2, 2)}"
+            for index, site in enumerate(feeder.sites[1:], 1)
+        ]
+    )
+
+
 def vacancy(feeder: Feeder, rng: Rng) -> Injection:
     return Injection(demand_scale={_customer(feeder, rng): 0.0 for _ in range(2)})
 
@@ -174,6 +185,7 @@ SCENARIOS: dict[str, tuple[Callable[[Feeder, Rng], Injection], int]] = {
     "motor_start": (_appliance(lambda rated, rng: rated * rng.uniform(1, 3), 0.35, True), 1),
     "lamp": (_appliance(lambda _, rng: rng.uniform(0.1, 0.6), 1.0), 1),
     "heavy_unbalance": (_appliance(lambda rated, rng: rated * rng.uniform(0.5, 1), 0.97), 1),
+    "more_standing_leakage": (more_standing_leakage, 1),
     "vacancy": (vacancy, 1),
     "cold_load_pickup": (cold_load_pickup, 1),
 }
