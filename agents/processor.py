@@ -30,7 +30,8 @@ class Outcome:
     """May be a generator, so that verdicts nobody reads cost nothing."""
     rejections: dict[str, list[Rejection]] = field(default_factory=dict)
     """By stream, with positions in that stream's table."""
-    counts: Counter[str] = field(default_factory=Counter)
+    repeats: Counter[str] = field(default_factory=Counter)
+    """By stream, how many events were exact copies of earlier ones."""
 
 
 class Processor(ABC):

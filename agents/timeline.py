@@ -113,7 +113,7 @@ def admit(
         for slot in range(SLOTS):
             slot_time = device["times"][slot]
             oldest = min(oldest, slot_time * SLOTS + slot)
-            earlier |= (np.uint64(time - slot_time) <= np.uint64(span)) << slot
+            earlier |= ((slot_time <= time) & (time - slot_time <= span)) << slot
         slot = oldest & (SLOTS - 1)
         device["times"][slot], device["digests"][slot] = time, digests[i]
         admission["slot"], admission["earlier"] = slot, earlier

@@ -118,7 +118,7 @@ def check_rows(model: type[Event], table: pa.Table) -> list[Rejection]:
     positions = np.flatnonzero(suspect_rows(model, table))
     if not len(positions):
         return []
-    suspects = pa.table(list(map(_in_calendar, table.take(positions).columns)), table.column_names)
+    suspects = in_calendar(table.take(positions))
     rejections = []
     for position, row in zip(positions.tolist(), to_dicts(suspects), strict=True):
         try:
@@ -128,13 +128,15 @@ def check_rows(model: type[Event], table: pa.Table) -> list[Rejection]:
     return rejections
 
 
-def _in_calendar(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Arrow's times reach further than Python's; both ends are refused by the models anyway."""
-    if column.type != TIMESTAMP:
-        return column
+def in_calendar(table: pa.Table) -> pa.Table:
+    """Clip times to Python's range, which Arrow's exceeds. The models refuse both ends anyway."""
     first, last = (to_microseconds(datetime(year, 1, 1, tzinfo=UTC)) for year in (1, 9999))
-    times = pc.max_element_wise(column.cast(pa.int64()), first, skip_nulls=False)
-    return pc.min_element_wise(times, last, skip_nulls=False).cast(TIMESTAMP)
+    for index, field in enumerate(table.schema):
+        if field.type == TIMESTAMP:
+            times = pc.max_element_wise(table[index].cast(pa.int64()), first, skip_nulls=False)
+            times = pc.min_element_wise(times, last, skip_nulls=False)
+            table = table.set_column(index, field, times.cast(TIMESTAMP))
+    return table
 
 
 def kept_rows(count: int, rejections: Iterable[Rejection]) -> np.ndarray:

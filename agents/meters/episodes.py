@@ -70,7 +70,7 @@ def _fault(
         track["suspect_readings"] = 0
         if gross and not track["gross"]:
             track["gross"] = True
-            _emit(out, i, track, np.int64(UPDATED), time)
+            _emit(out, i, track, UPDATED, time)
         return
     if not track["suspect_readings"]:
         track["suspect_since"] = time
@@ -80,11 +80,11 @@ def _fault(
         and time - track["suspect_since"] >= PERSIST_TIME
     )
     if track["kind"] and (confirmed or _is_abrupt(track["kind"])):
-        _emit(out, i, track, np.int64(CLEARED), time)
+        _emit(out, i, track, CLEARED, time)
     if confirmed:
         track["onset"] = time if _is_abrupt(kind) else track["suspect_since"]
         track["kind"], track["gross"], track["suspect_readings"] = kind, gross, 0
-        _emit(out, i, track, np.int64(RAISED), time)
+        _emit(out, i, track, RAISED, time)
 
 
 @kernel
@@ -99,7 +99,7 @@ def _healthy(out: Transitions, i: int, track: np.void, time: int, points: int) -
     if track["kind"]:
         track["points"] += points
         if track["points"] >= _POINTS_TO_CLEAR or _is_abrupt(track["kind"]):
-            _emit(out, i, track, np.int64(CLEARED), time)
+            _emit(out, i, track, CLEARED, time)
 
 
 @kernel
@@ -130,7 +130,7 @@ def follow(
     out = [(0, 0, 0, 0, 0, 0) for _ in range(0)]
     for i in range(len(rows)):
         judged, time, status = judgements[i], times[i], admissions[i]["status"]
-        label = np.int64(judged["label"])
+        label = judged["label"] + 0  # widened to 64 bits
         if status > LATE or not (busy[rows[i]] or problems[i] or NORMAL < label < UNKNOWN):
             continue
         tracks = episodes[rows[i]]["tracks"]
@@ -140,16 +140,16 @@ def follow(
         leakage_shows = not (voltage_fault and label > OVERVOLTAGE)
 
         if problems[i]:
-            _fault(out, i, data, time, np.int64(BAD_DATA), np.bool_(True), np.bool_(True))
+            _fault(out, i, data, time, BAD_DATA, True, True)
         elif status != LATE:
-            _healthy(out, i, data, time, np.int64(1))
+            _healthy(out, i, data, time, 1)
 
         if status == LATE:
             following = admissions[i]["following"]
             if judged["gross"]:
                 _late_fault(out, i, voltage, time, label, following)
             if judged["gross_leak"] and leakage_shows:
-                _late_fault(out, i, leakage, time, np.int64(LEAKAGE), following)
+                _late_fault(out, i, leakage, time, LEAKAGE, following)
         else:
             known, opened = phases[i]["known"], voltage["kind"]
             # A phase that went unmeasured is not a phase that recovered.
@@ -169,7 +169,7 @@ def follow(
 
             if leakage_shows and judged["leaking"]:
                 gross = judged["gross_leak"]
-                _fault(out, i, leakage, time, np.int64(LEAKAGE), gross, np.bool_(True))
+                _fault(out, i, leakage, time, LEAKAGE, gross, True)
             elif leakage_shows and not np.isnan(features[i, RESIDUAL]):
                 near_limit = judged["admitted"] >> LEAKAGE & 1
                 _healthy(out, i, leakage, time, 1 if near_limit else _CALM_POINTS)

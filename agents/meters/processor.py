@@ -81,16 +81,12 @@ class MeterProcessor(Processor):
 
         alerts = [(i, self._silence_alert(*found)) for i, *found in silences]
         alerts += [(found[0], self._fault_alert(assessment, *found)) for found in transitions]
-        statuses = np.bincount(seen.admissions["status"], minlength=timeline.REPEAT + 1).tolist()
+        repeats = np.count_nonzero(seen.admissions["status"] == timeline.REPEAT)
         return Outcome(
             alerts=[alert for _, alert in sorted(alerts, key=itemgetter(0))],
             verdicts=assessment.verdicts(),
             rejections={"readings": timeline.rejections(seen.admissions, self._history.allowance)},
-            counts=Counter(
-                used=sum(statuses[: timeline.LATE + 1]),
-                late=statuses[timeline.LATE],
-                repeated=statuses[timeline.REPEAT],
-            ),
+            repeats=Counter(readings=int(repeats)),
         )
 
     def pulse(self) -> Tick | None:

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.DEFAULT_GOAL := help
+.PHONY: help demo test lint bench pins
+
+help:
+	@grep -E '^[a-z]+:.*##' Makefile | sed -E 's/:.*## /\t/'
+
+demo: $(INSTALLED) ## Run the whole service here, with a simulated utility
+	$(BIN)/gridwarden demo $(ARGS)
+
+test: $(INSTALLED)-dev ## Run the tests, against a real Redis and the Kafka protocol
+	$(BIN)/python -m gridwarden.cli.redis_server
+	$(BIN)/pytest $(ARGS)
+
+lint: $(INSTALLED)-dev ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED)-bench ## Measure speed and memory beside the floor and the peers
+	$(BIN)/python -m benchmarks $(ARGS)
+
+pins: ## Rewrite constraints.txt with the newest versions that work together
+	$(PYTHON) -m venv --clear build/pins
+	build/pins/bin/pip install --quiet -e '.[dev,bench]'
+	build/pins/bin/pip freeze --exclude-editable > constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"Gridwarden needs Python 3.11 or newer. Name one with: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv .venv
+	@# mypy cannot follow setuptools' mapping of folders to packages, but it follows a link.
+	@mkdir -p .venv/checkout && ln -sfn ../.. .venv/checkout/gridwarden
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
+	@touch $@
+
+$(INSTALLED)-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[$*]'
+	@touch $@

@@ -1,0 +1,71 @@
+"""Events whose order Kafka did not keep, waiting for those that may precede them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from gridwarden.events.columns import microseconds
+from gridwarden.streams.codecs import arrow_records
+from gridwarden.streams.codecs.origins import SENT
+from gridwarden.streams.topics import STREAMS
+
+_ARRIVED = "_arrived"
+_STATE = "held:"
+
+
+class Holding:
+    """`by_subject` says that only events of one subject need to be in order with each other."""
+
+    def __init__(self, by_subject: bool) -> None:
+        self._by_subject = by_subject
+        self._held: dict[str, list[pa.Table]] = {}
+        self._count = 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def add(self, stream: str, traced: pa.Table, offset: int) -> None:
+        arrived = pa.repeat(pa.scalar(offset, pa.int64()), traced.num_rows)
+        self._held.setdefault(stream, []).append(traced.append_column(_ARRIVED, arrived))
+        self._count += traced.num_rows
+
+    def release(self, arrived_before: int, sent_before: int) -> dict[str, pa.Table]:
+        """The events that have waited long enough and any that precede them, by event time."""
+        tables = {stream: pa.concat_tables(parts) for stream, parts in self._held.items()}
+        times = {stream: microseconds(table["time"]) for stream, table in tables.items()}
+        due_times = {
+            stream: times[stream]
+            * (table[_ARRIVED].to_numpy() < arrived_before)
+            * (table[SENT].to_numpy() < sent_before)
+            for stream, table in tables.items()
+        }
+        self._held, released = {}, {}
+        for stream, table in tables.items():
+            if self._by_subject:
+                subjects = table[STREAMS[stream].key].combine_chunks().dictionary_encode()
+                reached = np.zeros(len(subjects.dictionary), np.int64)
+                np.maximum.at(reached, subjects.indices.to_numpy(), due_times[stream])
+                due = times[stream] <= reached[subjects.indices.to_numpy()]
+            else:
+                due = times[stream] <= max(reached.max() for reached in due_times.values())
+            if not due.all():
+                self._held[stream] = [table.filter(~due)]
+            order = [("time", "ascending"), (SENT, "ascending")]
+            released[stream] = table.filter(due).drop_columns(_ARRIVED).sort_by(order)
+            self._count -= released[stream].num_rows
+        return released
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {
+            _STATE + stream: np.frombuffer(arrow_records.write_table(pa.concat_tables(parts)), "u1")
+            for stream, parts in self._held.items()
+        }
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        self._held = {
+            name.removeprefix(_STATE): [arrow_records.read_table(array.tobytes())]
+            for name, array in state.items()
+            if name.startswith(_STATE)
+        }
+        self._count = sum(parts[0].num_rows for parts in self._held.values())

@@ -1,0 +1,49 @@
+"""Run history through the live processors, with no Kafka or Redis."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from gridwarden.agents.jobs import JOBS
+from gridwarden.agents.processor import Batch, Outcome
+from gridwarden.events.columns import microseconds
+from gridwarden.streams.settings import Settings
+from gridwarden.streams.topics import TOPOLOGY
+
+_BATCH_EVENTS = 32_768
+
+
+def in_batches(
+    streams: Batch, size: int = _BATCH_EVENTS
+) -> Iterator[tuple[Batch, Mapping[str, int]]]:
+    """Cut streams, each in order of time, at the same times. Also gives each cut's first row.
+
+    Topology applies as of its own times, so all of it comes first.
+    """
+    starts = dict.fromkeys(streams, 0)
+    if TOPOLOGY.name in streams:
+        yield {TOPOLOGY.name: streams[TOPOLOGY.name]}, starts
+    times = {name: microseconds(streams[name]["time"]) for name in streams if name != TOPOLOGY.name}
+    cuts = np.unique(np.concatenate([[2**62], *(each[size::size] for each in times.values())]))
+    for cut in cuts.tolist():
+        ends = {name: int(np.searchsorted(each, cut)) for name, each in times.items()}
+        yield {name: streams[name][starts[name] : end] for name, end in ends.items()}, starts
+        starts = ends
+
+
+def replay(streams: Mapping[str, pa.Table], settings: Settings) -> Iterator[Outcome]:
+    """Outcomes for streams that are each in order of time, with rejections by row of the whole."""
+    jobs = [job for job in JOBS if any(stream.name in streams for stream in job.streams)]
+    processors = [job.prepare(settings)(True) for job in jobs]
+    for batch, starts in in_batches(streams):
+        for processor in processors:
+            outcome = processor.process(batch)
+            outcome.rejections = {
+                name: [found._replace(position=found.position + starts[name]) for found in rejected]
+                for name, rejected in outcome.rejections.items()
+            }
+            yield outcome
+    for processor in processors:
+        if tick := processor.pulse():
+            yield processor.tick(tick)

@@ -1,0 +1,95 @@
+"""Events in and alerts out: `publish`, `subscribe` and `replay`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gridwarden.cli.options import Inputs, Kafka, Prefix, grouped
+
+commands = typer.Typer()
+
+
+@commands.command()
+@grouped
+def publish(inputs: Inputs, kafka: Kafka = None, prefix: Prefix = None) -> None:
+    """Send files of events to Kafka, in order of time."""
+    from gridwarden.agents.replay import in_batches
+    from gridwarden.cli.loading import load, tables
+    from gridwarden.cli.printing import log_to_stderr, tell
+    from gridwarden.streams import Client
+
+    log_to_stderr()
+    with Client(kafka, prefix=prefix) as client:
+        loaded = load(inputs)
+        for batch, _ in in_batches(tables(loaded, inputs)):
+            for name, table in batch.items():
+                client.publish(name, table)
+    for name, each in loaded.items():
+        tell(f"{name}: {each.table.num_rows:,} published, {each.rejected:,} rejected")
+
+
+@commands.command()
+def subscribe(
+    from_start: Annotated[
+        bool, typer.Option("--from-start", help="Begin with what Kafka already holds.")
+    ] = False,
+    source: Annotated[
+        list[str] | None, typer.Option(help="Only this source, such as meter. May be repeated.")
+    ] = None,
+    dead_letters: Annotated[
+        bool, typer.Option("--dead-letters", help="Follow the unusable records instead.")
+    ] = False,
+    timeout: Annotated[
+        float | None, typer.Option(min=0, metavar="SECONDS", help="Stop after this long with none.")
+    ] = None,
+    kafka: Kafka = None,
+    prefix: Prefix = None,
+) -> None:
+    """Print alerts as they come, each once."""
+    from gridwarden.cli.printing import log_to_stderr, show_live
+    from gridwarden.streams import Client
+
+    log_to_stderr()
+    with Client(kafka, prefix=prefix) as client:
+        follow = client.dead_letters if dead_letters else client.subscribe
+        only: dict[str, Any] = {"sources": source} if source and not dead_letters else {}
+        show_live(follow(from_start=from_start, timeout=timeout, **only))
+
+
+@commands.command()
+@grouped
+def replay(
+    inputs: Inputs,
+    verdicts: Annotated[
+        bool, typer.Option("--verdicts", help="Print each event's verdict instead of alerts.")
+    ] = False,
+    meter_model: Annotated[
+        Path | None, typer.Option(metavar="BUNDLE", help="Instead of the shipped model.")
+    ] = None,
+) -> None:
+    """Run files of events through the processors, with no Kafka or Redis."""
+    from gridwarden.agents import replay as history
+    from gridwarden.cli.loading import load, tables
+    from gridwarden.cli.printing import show, tell
+    from gridwarden.streams.settings import load_settings
+
+    settings, loaded = load_settings(meter_model=meter_model), load(inputs)
+    read = {name: each.table.num_rows + each.rejected for name, each in loaded.items()}
+    repeated: Counter[str] = Counter()
+    raised: Counter[str] = Counter()
+    for outcome in history.replay(tables(loaded, inputs), settings):
+        show(outcome.verdicts if verdicts else outcome.alerts)
+        for name, rejections in outcome.rejections.items():
+            loaded[name].reject(rejections)
+        repeated += outcome.repeats
+        raised.update(alert.kind for alert in outcome.alerts if alert.state == "raised")
+    for name, each in loaded.items():
+        used = read[name] - repeated[name] - each.rejected
+        tell(
+            f"{name}: {read[name]:,} read, {used:,} used, {repeated[name]:,} repeated, "
+            f"{each.rejected:,} rejected"
+        )
+    episodes = ", ".join(f"{count:,} {kind}" for kind, count in raised.most_common())
+    tell(f"episodes: {episodes or 'none'}")

@@ -1,0 +1,38 @@
+"""Long-running processes: `worker` and `demo`."""
+
+import math
+from typing import Annotated
+
+import typer
+
+from gridwarden.cli.options import Kafka, Prefix, Redis
+
+commands = typer.Typer()
+
+
+@commands.command()
+def worker(kafka: Kafka = None, redis: Redis = None, prefix: Prefix = None) -> None:
+    """Turn the topics' events into alerts. Start as many as the load needs."""
+    import asyncio
+
+    from gridwarden.cli.printing import log_to_stderr
+    from gridwarden.streams.settings import load_settings
+
+    settings = load_settings(kafka=kafka, redis=redis, prefix=prefix)
+    log_to_stderr("%(asctime)s %(levelname)s %(message)s", settings.log_level)
+    from gridwarden.agents.live.worker import serve
+
+    asyncio.run(serve(settings))
+
+
+@commands.command()
+def demo(
+    duration: Annotated[
+        float | None, typer.Option(min=0, metavar="SECONDS", help="Stop this long after starting.")
+    ] = None,
+    traffic: Annotated[bool, typer.Option(help="Publish a simulated utility's events.")] = True,
+) -> None:
+    """Run a broker, Redis, a worker and a simulated utility here. Nothing is kept."""
+    from gridwarden.cli.demo import run_demo
+
+    run_demo(math.inf if duration is None else duration, traffic)

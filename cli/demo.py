@@ -1,0 +1,65 @@
+"""The whole service on one machine, with a simulated utility."""
+
+import itertools
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime, timedelta
+from threading import Thread
+
+from redis import Redis
+
+from gridwarden.cli.printing import show_live, tell
+from gridwarden.cli.stack import local_redis, local_worker, mock_kafka, wait_until
+from gridwarden.events.errors import GridwardenError
+from gridwarden.streams import Client
+from gridwarden.streams.settings import load_settings
+from gridwarden.streams.store.leases import owners_key
+from gridwarden.training.meters.traffic import Utility
+
+_METERS = 200
+_STEP = timedelta(minutes=1)
+
+
+def run_demo(duration: float, traffic: bool) -> None:
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, signal.default_int_handler)
+    tell("Starting a broker, Redis and a worker. The first start also compiles the kernels.")
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        kafka, redis = stack.enter_context(mock_kafka()), stack.enter_context(local_redis())
+        worker = stack.enter_context(
+            local_worker({"kafka": kafka, "redis": redis, "log_level": "warning"})
+        )
+        store, owners = (
+            stack.enter_context(Redis.from_url(redis)),
+            owners_key(load_settings().prefix),
+        )
+        wait_until(lambda: store.exists(owners), worker, "the worker")
+        client = stack.enter_context(Client(kafka))
+        alerts = client.subscribe(from_start=True)
+
+        print(f"export GRIDWARDEN_KAFKA={kafka}\nexport GRIDWARDEN_REDIS={redis}", flush=True)
+        tell("Paste those lines into another terminal to publish and subscribe. Ctrl-C stops.")
+        if traffic:
+            tell(f"{_METERS} simulated meters report once a minute, on a clock 60 times too fast.")
+        printer = Thread(target=show_live, args=[alerts], daemon=True)
+        printer.start()
+        stack.callback(printer.join, 5)
+        stack.callback(client.close)
+        steps = _traffic(client) if traffic else itertools.repeat(None)
+        end = time.monotonic() + duration
+        while (left := end - time.monotonic()) > 0 and printer.is_alive():
+            if worker.poll() is not None:
+                raise GridwardenError(f"the worker stopped with status {worker.returncode}")
+            next(steps)
+            time.sleep(min(left, 1))
+
+
+def _traffic(client: Client) -> Iterator[None]:
+    utility = Utility(_METERS, seed=0, fault_share=0.02)
+    client.publish("topology", utility.registry())
+    start = datetime.now(UTC).replace(second=0, microsecond=0)
+    for step in itertools.count():
+        client.publish("readings", utility.readings(start + step * _STEP))
+        yield

@@ -1,0 +1,245 @@
+"""Publish events and follow alerts from Python."""
+
+import json
+import math
+import time
+from collections import Counter, OrderedDict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from datetime import datetime
+from typing import Any, Self, TypeAlias, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    Producer,
+    TopicPartition,
+)
+from pydantic import ValidationError
+
+from gridwarden.events.base import Event, describe
+from gridwarden.events.columns import check_rows, to_dicts, to_table
+from gridwarden.events.errors import InputError, UnreachableError
+from gridwarden.events.outputs import SOURCES, Alert, DeadLetter, Source
+from gridwarden.streams.cluster import Cluster, librdkafka_options
+from gridwarden.streams.codecs import arrow_records
+from gridwarden.streams.outages import log
+from gridwarden.streams.settings import load_settings
+from gridwarden.streams.topics import Stream, Topics, stream_named
+
+Followed = TypeVar("Followed", Alert, DeadLetter)
+Events: TypeAlias = Event | Mapping[str, Any] | Iterable[Event | Mapping[str, Any]] | pa.Table
+
+# An Arrow record's header outweighs a few readings in JSON.
+_LEAST_ROWS_FOR_ARROW = 64
+_ROWS_AT_ONCE = 16_384
+_MOCK_UNREAD_BYTES = 2 * 2**20
+_REMEMBERED_IDS = 500_000
+
+
+class Client:
+    """A connection to Gridwarden's topics. Keywords are settings, such as `prefix` or `timeout`.
+
+    Examples
+    --------
+    >>> with Client("127.0.0.1:9092") as client:  # doctest: +SKIP
+    ...     alerts = client.subscribe()
+    ...     client.publish("readings", {"meter_id": "M-1", "time": "2027-01-02T08:00Z", "ua": 0})
+    ...     print(next(alerts).kind)
+    """
+
+    def __init__(self, kafka: str | None = None, **settings: Any) -> None:
+        self._settings = load_settings(kafka=kafka, **settings)
+        self._topics = Topics(self._settings.prefix)
+        self._cluster = Cluster(self._settings)
+        self._producer = Producer(
+            librdkafka_options(self._settings)
+            | {
+                "enable.idempotence": True,
+                # Java's hash, which puts each meter in the partition of the shard that owns it.
+                "partitioner": "murmur2_random",
+                "linger.ms": 2,
+                "message.timeout.ms": max(int(self._settings.timeout * 1000), 10),
+            }
+        )
+        self._partitions: dict[str, int] = {}
+        self._closed = False
+        self._unread_bytes: Counter[tuple[str, int]] = Counter()
+        self._ends: dict[tuple[str, int], int] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Also ends subscriptions, in whichever thread they are read."""
+        self._closed = True
+
+    def publish(self, stream: str, events: Events) -> int:
+        """Send events, and return their number once Kafka has them all.
+
+        They may be dicts, event models, an Arrow table or a data frame. If one is invalid, none
+        is sent and InputError says which. Sending again after UnreachableError is safe.
+        """
+        target = stream_named(stream)
+        table, topic = _checked_table(target, events), self._topics.of(target)
+        partitions = self._ensure([topic], self._settings.timeout)[topic]
+        for start in range(0, table.num_rows, _ROWS_AT_ONCE):
+            self._send(topic, _records(target, table.slice(start, _ROWS_AT_ONCE), partitions))
+        return table.num_rows
+
+    def subscribe(
+        self,
+        *,
+        from_start: bool = False,
+        sources: Sequence[Source] = SOURCES,
+        timeout: float | None = None,
+    ) -> Iterator[Alert]:
+        """Alerts from this call on, each once. It ends after `timeout` seconds without any."""
+        if unknown := [source for source in sources if source not in SOURCES]:
+            raise InputError(f"there is no source {unknown[0]!r}; there are {', '.join(SOURCES)}")
+        return self._follow(Alert, list(map(self._topics.alerts, sources)), from_start, timeout)
+
+    def dead_letters(
+        self, *, from_start: bool = False, timeout: float | None = None
+    ) -> Iterator[DeadLetter]:
+        """The records that could not be used, as `subscribe` gives alerts."""
+        return self._follow(DeadLetter, [self._topics.dead_letters], from_start, timeout)
+
+    def _ensure(self, topics: Sequence[str], patience: float) -> dict[str, int]:
+        if wanted := dict.fromkeys(topics - self._partitions.keys(), self._settings.partitions):
+            self._partitions |= self._cluster.ensure(wanted, patience)
+        return {name: self._partitions[name] for name in topics}
+
+    def _send(self, topic: str, records: Iterable[tuple[str, bytes]]) -> None:
+        failures = []
+
+        def delivered(error: KafkaError | None, message: Message) -> None:
+            if error:
+                failures.append(error.str())
+            elif self._cluster.is_mock:
+                log_name = topic, message.partition() or 0
+                self._unread_bytes[log_name] += len(message) + 64
+                self._ends[log_name] = (message.offset() or 0) + 1
+
+        self._let_the_mock_drain()
+        try:
+            for key, value in records:
+                self._producer.produce(topic, value, key, on_delivery=delivered)
+        except KafkaException as error:
+            failures.append(error.args[0].str())
+        while self._producer.flush(3):
+            self._cluster.outage.failed("no broker answers")
+        if failures:
+            raise UnreachableError(f"{self._cluster.outage.service} refused events: {failures[0]}")
+
+    def _let_the_mock_drain(self) -> None:
+        """The demo's broker drops what overflows a partition, so wait until a worker has it."""
+        full = [name for name, size in self._unread_bytes.items() if size > _MOCK_UNREAD_BYTES]
+        if not full:
+            return
+        deadline = time.monotonic() + self._settings.timeout
+        asked = [TopicPartition(*name) for name in full]
+        with closing(self._consumer()) as consumer:
+            while any(
+                read.offset < self._ends[read.topic, read.partition]
+                for read in consumer.committed(asked, self._settings.timeout)
+            ):
+                if time.monotonic() > deadline:
+                    raise UnreachableError("the demo's broker is full, and no worker is reading it")
+                time.sleep(0.05)
+        for name in full:
+            del self._unread_bytes[name]
+
+    def _consumer(self) -> Consumer:
+        """One that reads the workers' offsets but neither joins their group nor commits."""
+        options = {
+            "group.id": self._settings.prefix,
+            "enable.auto.commit": False,
+            "auto.offset.reset": "earliest",
+            "fetch.wait.max.ms": 100,
+            "error_cb": self._connection_failed,
+        }
+        return Consumer(librdkafka_options(self._settings) | options)
+
+    def _connection_failed(self, error: KafkaError) -> None:
+        if error.code() == KafkaError._ALL_BROKERS_DOWN:
+            self._cluster.outage.failed("no broker answers")
+
+    def _follow(
+        self, model: type[Followed], topics: list[str], from_start: bool, timeout: float | None
+    ) -> Iterator[Followed]:
+        counts = self._ensure(topics, math.inf if timeout is None else self._settings.timeout)
+        starts = [
+            TopicPartition(topic, partition, OFFSET_BEGINNING)
+            for topic, count in counts.items()
+            for partition in range(count)
+        ]
+        consumer = self._consumer()
+        if not from_start:
+            # Settled now, not at the first fetch, so nothing published after this call is missed.
+            for start in starts:
+                start.offset = consumer.get_watermark_offsets(start, self._settings.timeout)[1]
+        consumer.assign(starts)
+        return self._each_once(model, consumer, math.inf if timeout is None else timeout)
+
+    def _each_once(
+        self, model: type[Followed], consumer: Consumer, timeout: float
+    ) -> Iterator[Followed]:
+        seen: OrderedDict[str, None] = OrderedDict()
+        deadline = time.monotonic() + timeout
+        with closing(consumer):
+            while not self._closed and time.monotonic() < deadline:
+                message = consumer.poll(0.1)
+                if message is None or message.error():
+                    continue
+                self._cluster.outage.worked()
+                try:
+                    output = model.model_validate_json(message.value() or b"")
+                except ValidationError as error:
+                    log.warning(
+                        "Skipped a foreign record on %s: %s", message.topic(), describe(error)
+                    )
+                    continue
+                if output.id not in seen:
+                    seen[output.id] = None
+                    if len(seen) > _REMEMBERED_IDS:
+                        seen.popitem(last=False)
+                    yield output
+                deadline = time.monotonic() + timeout
+
+
+def _checked_table(stream: Stream, events: Events) -> pa.Table:
+    if hasattr(events, "__arrow_c_stream__"):
+        table = arrow_records.conform(stream.model, pa.table(events))
+        for position, _, detail in check_rows(stream.model, table):
+            raise InputError(f"row {position} of {stream.name}: {detail}")
+        return table
+    checked = []
+    for position, event in enumerate([events] if isinstance(events, Event | Mapping) else events):
+        try:
+            checked.append(stream.model.model_validate(event))
+        except ValidationError as error:
+            raise InputError(f"event {position} of {stream.name}: {describe(error)}") from None
+    return to_table(stream.model, checked)
+
+
+def _records(stream: Stream, table: pa.Table, partitions: int) -> Iterator[tuple[str, bytes]]:
+    """Keys and values. An Arrow record holds one partition's rows and has the first one's key."""
+    if not stream.takes_arrow or table.num_rows < _LEAST_ROWS_FOR_ARROW:
+        for event in to_dicts(table):
+            yield event[stream.key], json.dumps(event, default=datetime.isoformat).encode()
+        return
+    from gridwarden.streams.partitioning import partitions_of  # subscribers need no numba
+
+    homes = partitions_of(table[stream.key], partitions)
+    for partition in np.unique(homes):
+        for rows, value in arrow_records.write(table.filter(homes == partition)):
+            yield rows[stream.key][0].as_py(), value

@@ -1,0 +1,82 @@
+"""Reaching a Kafka cluster, and making sure of its topics."""
+
+import logging
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AdminClient, ClusterMetadata, NewTopic
+
+from gridwarden.events.errors import GridwardenError, UnreachableError
+from gridwarden.streams.outages import Outage
+from gridwarden.streams.settings import Settings
+from gridwarden.streams.topics import TOPOLOGY, Topics
+
+_ATTEMPT_SECONDS = 3
+# librdkafka would write a line to standard error for every failed connection.
+_silent = logging.getLogger("gridwarden.librdkafka")
+_silent.disabled = True
+
+
+def librdkafka_options(settings: Settings) -> dict[str, Any]:
+    return {"bootstrap.servers": settings.kafka, "client.id": "gridwarden", "logger": _silent}
+
+
+class Cluster:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._admin = AdminClient(librdkafka_options(settings))
+        self.outage = Outage(f"Kafka at {settings.kafka}")
+        self.is_mock = False
+        """librdkafka's mock cluster keeps only the last 5 MiB of each partition."""
+
+    def metadata(self, patience: float, topic: str | None = None) -> ClusterMetadata:
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                metadata = self._admin.list_topics(topic, timeout=min(patience, _ATTEMPT_SECONDS))
+            except KafkaException:
+                self.outage.failed("no broker answers")
+                if time.monotonic() >= deadline:
+                    raise UnreachableError(
+                        f"gave up on {self.outage.service} after {patience:g} s. "
+                        "Name a running broker with --kafka or GRIDWARDEN_KAFKA."
+                    ) from None
+            else:
+                self.is_mock = (metadata.cluster_id or "").startswith("mockCluster")
+                return metadata
+
+    def ensure(self, wanted: Mapping[str, int], patience: float) -> dict[str, int]:
+        """Create the missing topics with these partition counts; return the actual counts."""
+        existing = self.metadata(patience).topics
+        missing = [name for name in wanted if name not in existing]
+        # The mock has no request to create a topic; asking about one creates it.
+        refusals = self._create({name: wanted[name] for name in missing if not self.is_mock})
+        deadline = time.monotonic() + min(patience, self._settings.timeout)
+        for name in missing:
+            while not (topic := self.metadata(patience, name).topics[name]).partitions:
+                if name in refusals or time.monotonic() > deadline:
+                    raise GridwardenError(
+                        f"the topic {name} does not exist and could not be created: "
+                        f"{refusals.get(name, topic.error)}"
+                    )
+                time.sleep(0.1)
+            existing[name] = topic
+        return {name: len(existing[name].partitions) for name in wanted}
+
+    def _create(self, wanted: Mapping[str, int]) -> dict[str, str]:
+        # Registrations are sent once and hold for years.
+        kept_for_ever = Topics(self._settings.prefix).of(TOPOLOGY)
+        topics = [
+            NewTopic(name, count, config={"retention.ms": "-1"} if name == kept_for_ever else {})
+            for name, count in wanted.items()
+        ]
+        refusals = {}
+        for name, created in (self._admin.create_topics(topics) if topics else {}).items():
+            try:
+                created.result()
+            except KafkaException as refusal:
+                if refusal.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    refusals[name] = refusal.args[0].str()
+        return refusals

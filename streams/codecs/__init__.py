@@ -1,0 +1,1 @@
+"""Kafka record values to columns, and back."""

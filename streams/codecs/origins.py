@@ -1,0 +1,64 @@
+"""Where a row came from, in columns that travel with it so that any shard can dead-letter it."""
+
+import base64
+import json
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from aiokafka import ConsumerRecord
+
+from gridwarden.events.columns import Rejection, in_calendar, to_dicts
+from gridwarden.events.outputs import DeadLetter, stable_id
+
+ROW_BITS = 17
+_ROW_MASK = (1 << ROW_BITS) - 1
+# In Base64 this still fits the 1 MB that brokers accept by default.
+_MOST_PAYLOAD_BYTES = 512 * 1024
+_MOST_DETAIL = 1000
+
+TOPIC, PARTITION, POSITION, SENT, BYTES = "_topic", "_partition", "_position", "_sent", "_bytes"
+
+
+def origins(
+    rows: pa.Table | None, records: Sequence[ConsumerRecord], places: np.ndarray
+) -> pa.Table:
+    """Add origins to rows of one partition. `POSITION` is a place with the record's offset."""
+    distinct, which = np.unique(places >> ROW_BITS, return_inverse=True)
+    sources = [records[i] for i in distinct.tolist()]
+    offsets = np.array([record.offset for record in sources], np.int64)
+    values = pa.array([record.value or b"" for record in sources], pa.binary())
+    row = places & _ROW_MASK
+    columns = {
+        TOPIC: pa.repeat(records[0].topic, len(places)),
+        PARTITION: np.full(len(places), records[0].partition, np.int32),
+        POSITION: offsets[which] << ROW_BITS | row,
+        SENT: np.array([record.timestamp or 0 for record in sources], np.int64)[which],
+        BYTES: values.take(pa.array(which, mask=row > 0)),
+    }
+    events = {} if rows is None else dict(zip(rows.column_names, rows.columns, strict=True))
+    return pa.table(events | columns)
+
+
+def dead_letters(traced: pa.Table, rejections: Sequence[Rejection]) -> list[DeadLetter]:
+    """One letter for each row of `traced`, with the rejection at the same index."""
+    letters = []
+    for event, rejection in zip(to_dicts(in_calendar(traced)), rejections, strict=True):
+        topic, partition, position = event.pop(TOPIC), event.pop(PARTITION), event.pop(POSITION)
+        del event[SENT]
+        row = position & _ROW_MASK
+        payload = json.dumps(event, default=str).encode() if row else event[BYTES]
+        letters.append(
+            DeadLetter(
+                id=stable_id(topic, partition, position),
+                topic=topic,
+                partition=partition,
+                offset=position >> ROW_BITS,
+                row=row - 1 if row else None,
+                reason=rejection.reason,
+                detail=rejection.detail[:_MOST_DETAIL],
+                size=len(payload),
+                payload=base64.b64encode(payload[:_MOST_PAYLOAD_BYTES]).decode(),
+            )
+        )
+    return letters

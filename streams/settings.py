@@ -1,0 +1,69 @@
+"""Settings, from options, `GRIDWARDEN_*` variables and a TOML file, in that order."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError, field_validator
+from pydantic_settings import (
+    BaseSettings,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    TomlConfigSettingsSource,
+)
+
+from gridwarden.events.base import describe
+from gridwarden.events.errors import InputError
+
+
+class Settings(BaseSettings):
+    """Times are in seconds."""
+
+    model_config = SettingsConfigDict(env_prefix="GRIDWARDEN_", frozen=True)
+
+    kafka: str = Field("127.0.0.1:9092", pattern=r"^[^/,\s]+(,[^/,\s]+)*$")
+    redis: str = Field("redis://127.0.0.1:6379", repr=False)
+    prefix: str = Field("gridwarden", pattern=r"^[A-Za-z0-9._-]{1,200}$")
+    partitions: int = Field(8, ge=1)
+    """Of the topics that Gridwarden has to create."""
+    lateness: float = Field(6 * 3600, ge=0, le=366 * 86_400)
+    reorder_wait: float = Field(1, ge=0.05, le=600)
+    lease: float = Field(10, ge=1, le=3600)
+    timeout: float = Field(30, gt=0, le=86_400)
+    """How long a client keeps trying to reach Kafka."""
+    log_level: Literal["info", "warning", "error"] = "info"
+    meter_model: Path | None = None
+
+    @field_validator("redis")
+    @classmethod
+    def _with_scheme(cls, address: str) -> str:
+        return address if "://" in address else f"redis://{address}"
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return init_settings, env_settings, TomlConfigSettingsSource(settings_cls, _toml_file())
+
+
+def _toml_file() -> Path:
+    named = os.environ.get("GRIDWARDEN_CONFIG")
+    if named and not Path(named).is_file():
+        raise InputError(f"GRIDWARDEN_CONFIG names {named}, which is not a file")
+    return Path(named or "gridwarden.toml")
+
+
+def load_settings(**options: Any) -> Settings:
+    """Options that are None are left to the variables, the file and the defaults."""
+    try:
+        return Settings(**{name: value for name, value in options.items() if value is not None})
+    except ValidationError as error:
+        raise InputError(f"invalid setting {describe(error)}") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{_toml_file()} is not valid TOML: {error}") from None

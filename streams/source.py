@@ -1,0 +1,154 @@
+"""Reads a fixed set of partitions from offsets that the caller keeps."""
+
+import asyncio
+import time
+from bisect import bisect_left
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeAlias
+
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import OffsetOutOfRangeError
+
+from gridwarden.events.errors import GridwardenError
+from gridwarden.streams.settings import Settings
+
+Log: TypeAlias = TopicPartition
+FETCH_OPTIONS: dict[str, Any] = {
+    "isolation_level": "read_committed",
+    "max_partition_fetch_bytes": 4 * 2**20,
+    "fetch_max_wait_ms": 100,
+    "enable_auto_commit": False,
+}
+# Polling faster than this at light load spends most of a core on tiny batches.
+_LEAST_POLL_INTERVAL = 0.015
+_POLL_MILLISECONDS = 200
+_RECENT_SECONDS = 2
+
+
+def aiokafka_options(settings: Settings) -> dict[str, Any]:
+    return {
+        "bootstrap_servers": settings.kafka,
+        "client_id": "gridwarden",
+        "request_timeout_ms": 10_000,
+        "metadata_max_age_ms": 30_000,
+    }
+
+
+def log_name(log: Log) -> str:
+    return f"{log.topic}/{log.partition}"
+
+
+class Fetched(NamedTuple):
+    """The records between two offsets. Compaction and transactions leave gaps among them."""
+
+    log: Log
+    start: int
+    end: int
+    records: Sequence[ConsumerRecord]
+
+
+class Source:
+    """`first` are logs, such as topology, that are read to their ends before the others."""
+
+    def __init__(self, settings: Settings, logs: Sequence[Log], first: Sequence[Log]) -> None:
+        # The group is never joined. It only shows this service's offsets to lag tools.
+        self._consumer = AIOKafkaConsumer(
+            group_id=settings.prefix,
+            auto_offset_reset="none",
+            **FETCH_OPTIONS,
+            **aiokafka_options(settings),
+        )
+        self._logs, self._first = logs, first
+        self.offsets: dict[Log, int] = {}
+        self.lost: list[tuple[Log, int, int]] = []
+        """Ranges that retention deleted before they were read. The caller empties it."""
+        self._first_ends: dict[Log, int] = {}
+        self._first_read_at = self._polled_at = time.monotonic()
+        self._unread: dict[Log, list[ConsumerRecord]] = {}
+
+    async def open(self, offsets: Mapping[Log, int]) -> None:
+        """Start at these offsets, and at the beginning of the other logs."""
+        await self._consumer.start()
+        beginnings = await self._consumer.beginning_offsets(self._logs)
+        self._consumer.assign(self._logs)
+        self.seek({log: offsets.get(log, beginnings[log]) for log in self._logs})
+        self._first_ends = await self.ends(self._first)
+
+    async def close(self) -> None:
+        await self._consumer.stop()
+
+    def seek(self, offsets: Mapping[Log, int]) -> None:
+        self._unread.clear()
+        for log, offset in offsets.items():
+            self._consumer.seek(log, offset)
+            self.offsets[log] = offset
+
+    async def ends(self, logs: Iterable[Log]) -> dict[Log, int]:
+        return await self._consumer.end_offsets(list(logs))
+
+    async def show_offsets(self, offsets: Mapping[Log, int]) -> None:
+        await self._consumer.commit(dict(offsets))
+
+    async def fetch(self) -> list[Fetched]:
+        """What has arrived, those logs first that must come first. May be empty."""
+        if not any(map(self._lags, self._logs)):
+            await asyncio.sleep(self._polled_at + _LEAST_POLL_INTERVAL - time.monotonic())
+        self._polled_at = time.monotonic()
+        fetched = await self._poll(list(filter(self._lags, self._first)) or self._logs)
+        others = [part for part in fetched if part.log not in self._first]
+        if len(others) < len(fetched):
+            self._first_read_at = time.monotonic()
+        # A burst of registrations may be followed by readings before it has all been fetched.
+        if others and time.monotonic() - self._first_read_at < _RECENT_SECONDS:
+            self._first_ends = await self.ends(self._first)
+        ahead = [part for part in fetched if part.log in self._first]
+        while any(self.offsets[log] < end for log, end in self._first_ends.items()):
+            if not others:
+                break
+            ahead += await self._poll(self._first)
+        return ahead + others
+
+    async def reread(self, log: Log, start: int, end: int) -> AsyncIterator[list[ConsumerRecord]]:
+        """The records in a range. One log's ranges must be asked for in rising order."""
+        offset = attrgetter("offset")
+        while True:
+            records = self._unread.pop(log, [])
+            first, last = (bisect_left(records, bound, key=offset) for bound in (start, end))
+            if first < last:
+                yield records[first:last]
+            if self.offsets[log] >= end:
+                self._unread[log] = records[last:]
+                return
+            self._unread[log] = [r for part in await self._poll([log]) for r in part.records]
+
+    def _lags(self, log: Log) -> bool:
+        return self.offsets[log] < (self._consumer.last_stable_offset(log) or 0)
+
+    async def _poll(self, logs: Sequence[Log]) -> list[Fetched]:
+        try:
+            batches = await self._consumer.getmany(*logs, timeout_ms=_POLL_MILLISECONDS)
+        except OffsetOutOfRangeError as error:
+            await self._skip_deleted(list(error.args[0]))
+            return []
+        fetched = []
+        for log in logs:
+            start, end = self.offsets[log], await self._consumer.position(log)
+            if end > start:
+                self.offsets[log] = end
+                fetched.append(Fetched(log, start, end, batches.get(log, [])))
+        return fetched
+
+    async def _skip_deleted(self, logs: list[Log]) -> None:
+        ends = await self.ends(logs)
+        for log, beginning in (await self._consumer.beginning_offsets(logs)).items():
+            offset = self.offsets[log]
+            if offset > ends[log]:
+                raise GridwardenError(
+                    f"{log_name(log)} ends at offset {ends[log]}, but Redis says that it was read "
+                    f"up to {offset}. If the topic was made anew, use a new prefix"
+                )
+            if offset < beginning:
+                self.lost.append((log, offset, beginning))
+            self.offsets[log] = max(offset, beginning)
+            self._consumer.seek(log, self.offsets[log])

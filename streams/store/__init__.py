@@ -1,0 +1,1 @@
+"""What workers keep in Redis: shard leases, fenced commits and snapshots."""

@@ -1,0 +1,190 @@
+"""One shard's durable state, changed only by the worker that holds its fence.
+
+The fence is a random epoch and the number of commits so far. The epoch stops a worker that was
+replaced, or whose Redis was wiped; the number stops one whose last commits Redis has lost.
+"""
+
+import json
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+from redis.asyncio import Redis
+
+from gridwarden.events.errors import GridwardenError
+from gridwarden.events.outputs import Alert
+from gridwarden.streams.sink import Message
+from gridwarden.streams.store import snapshots
+
+FORMAT_VERSION = 1
+
+# KEYS: head, journal, episodes, outbox. ARGV: epoch, commits so far, progress, messages, the
+# number of journal steps, then pairs: (index, step) and (episode, its alert or '' if it ended).
+_COMMIT = """
+local head = redis.call('HMGET', KEYS[1], 'epoch', 'commits')
+if head[1] ~= ARGV[1] or head[2] ~= ARGV[2] then return false end
+redis.call('HINCRBY', KEYS[1], 'commits', 1)
+redis.call('HSET', KEYS[1], 'progress', ARGV[3])
+local episodes = 6 + 2 * ARGV[5]
+for i = 6, episodes - 1, 2 do
+  redis.call('ZREMRANGEBYSCORE', KEYS[2], ARGV[i], ARGV[i])
+  redis.call('ZADD', KEYS[2], ARGV[i], ARGV[i] .. ' ' .. ARGV[i + 1])
+end
+for i = episodes, #ARGV, 2 do
+  if ARGV[i + 1] == '' then redis.call('HDEL', KEYS[3], ARGV[i])
+  else redis.call('HSET', KEYS[3], ARGV[i], ARGV[i + 1]) end
+end
+return ARGV[4] ~= '' and redis.call('XADD', KEYS[4], '*', 'messages', ARGV[4]) or ''
+"""
+# KEYS: head, journal, new snapshot, old snapshot.
+# ARGV: epoch, commits that it includes, manifest, its chunks, first journal step after it.
+_ADOPT = """
+local head = redis.call('HMGET', KEYS[1], 'epoch', 'commits')
+if head[1] ~= ARGV[1] or tonumber(head[2]) < tonumber(ARGV[2])
+  or redis.call('LLEN', KEYS[3]) ~= tonumber(ARGV[4]) then return false end
+redis.call('HSET', KEYS[1], 'snapshot', ARGV[3])
+redis.call('PERSIST', KEYS[3])
+if KEYS[4] ~= KEYS[3] then redis.call('UNLINK', KEYS[4]) end
+redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', '(' .. ARGV[5])
+return 1
+"""
+
+
+class FencedError(Exception):
+    """Redis no longer holds what this worker last committed, so its memory must be reloaded."""
+
+
+class Progress(BaseModel):
+    """By "topic/partition": the next offset to read, and the Kafka timestamp of the last read."""
+
+    offsets: dict[str, int] = {}
+    sent: dict[str, int] = {}
+
+
+@dataclass
+class Stored:
+    progress: Progress
+    snapshot: snapshots.Manifest | None
+    journal: dict[int, list[Any]]
+    open_alerts: list[Alert]
+
+
+class ShardStore:
+    def __init__(self, redis: Redis, prefix: str, job: str, shard: int, shards: int) -> None:
+        self._redis, self._shards = redis, shards
+        # One hash tag for each shard lets a script reach all of its keys on a cluster.
+        self._tags = [f"{{{prefix}:{job}:{number}}}" for number in range(shards)]
+        self._tag = self._tags[shard]
+        self._head, self._journal, self._episodes, self._outbox = (
+            f"{self._tag}:{name}" for name in ("head", "journal", "episodes", "outbox")
+        )
+        self._commit, self._adopt = redis.register_script(_COMMIT), redis.register_script(_ADOPT)
+        self._epoch, self.commits, self._snapshot_key = "", 0, ""
+
+    async def claim(self) -> Stored:
+        """Fence out every earlier owner, and read what it left."""
+        self._epoch = secrets.token_hex(16)
+        async with self._redis.pipeline(transaction=True) as claim:
+            for name, first in ("format", FORMAT_VERSION), ("shards", self._shards), ("commits", 0):
+                claim.hsetnx(self._head, name, str(first))
+            claim.hset(self._head, "epoch", self._epoch)
+            claim.hmget(self._head, ["format", "shards", "commits", "progress", "snapshot"])
+            claim.zrange(self._journal, 0, -1)
+            claim.hvals(self._episodes)
+            (
+                *_,
+                (version, shards, commits, progress, snapshot),
+                steps,
+                alerts,
+            ) = await claim.execute()
+        if int(version) > FORMAT_VERSION:
+            raise GridwardenError(
+                f"Redis holds state in format {int(version)}, and this Gridwarden reads up to "
+                f"{FORMAT_VERSION}. Upgrade Gridwarden."
+            )
+        if int(shards) != self._shards:
+            raise GridwardenError(
+                f"{self._tag} was stored as one of {int(shards)} shards, but its internal topic "
+                f"now has {self._shards} partitions. Restore that count, or use a new prefix."
+            )
+        manifest = snapshots.Manifest.model_validate_json(snapshot) if snapshot else None
+        self.commits, self._snapshot_key = int(commits), manifest.key if manifest else ""
+        return Stored(
+            Progress.model_validate_json(progress or "{}"),
+            manifest,
+            {int(index): json.loads(step) for index, step in (s.split(b" ", 1) for s in steps)},
+            [Alert.model_validate_json(alert) for alert in alerts],
+        )
+
+    async def commit(
+        self,
+        progress: Progress,
+        steps: Mapping[int, Sequence[Any]],
+        episodes: Mapping[str, str],
+        messages: Sequence[Message],
+    ) -> bytes:
+        """Store all of it or nothing. Returns the id of the messages' outbox entry, if any."""
+        arguments: list[str | int] = [self._epoch, self.commits, progress.model_dump_json()]
+        arguments += [json.dumps(messages) if messages else "", len(steps)]
+        arguments += [part for index, step in steps.items() for part in (index, json.dumps(step))]
+        arguments += [part for episode in episodes.items() for part in episode]
+        keys = [self._head, self._journal, self._episodes, self._outbox]
+        entry = await self._commit(keys, arguments)
+        if not isinstance(entry, bytes):
+            raise FencedError
+        self.commits += 1
+        return entry
+
+    async def check_fence(self) -> None:
+        head = await self._redis.hmget(self._head, ["epoch", "commits"])
+        if head != [self._epoch.encode(), b"%d" % self.commits]:
+            raise FencedError
+
+    async def unsent(self) -> list[tuple[bytes, list[Message]]]:
+        entries: Any = await self._redis.xrange(self._outbox)
+        return [
+            (entry, [Message(*message) for message in json.loads(fields[b"messages"])])
+            for entry, fields in entries
+        ]
+
+    async def mark_sent(self, entry: bytes) -> None:
+        await self._redis.xdel(self._outbox, entry)
+
+    async def load_snapshot(self, manifest: snapshots.Manifest) -> dict[str, np.ndarray]:
+        return await snapshots.read(self._redis, manifest)
+
+    async def save_snapshot(
+        self, arrays: Mapping[str, np.ndarray], commits: int, next_step: int
+    ) -> None:
+        """Replace the snapshot with one taken after `commits`, and drop the steps before it."""
+        key = f"{self._tag}:snapshot:{secrets.token_hex(8)}"
+        manifest = await snapshots.write(self._redis, key, arrays)
+        keys = [self._head, self._journal, key, self._snapshot_key or key]
+        stored: list[Any] = [
+            self._epoch,
+            commits,
+            manifest.model_dump_json(),
+            manifest.chunks,
+            next_step,
+        ]
+        if not await self._adopt(keys, stored):
+            raise FencedError
+        self._snapshot_key = key
+
+    async def share_pulse(self, pulse: Iterable[int]) -> None:
+        await self._redis.set(f"{self._tag}:pulse", json.dumps(list(pulse)))
+
+    async def survey(self) -> tuple[list[Progress], list[list[int]]]:
+        """Every shard's progress, and the pulses of those that have one."""
+        async with self._redis.pipeline(transaction=False) as survey:
+            for tag in self._tags:
+                survey.hget(f"{tag}:head", "progress")
+                survey.get(f"{tag}:pulse")
+            answers = await survey.execute()
+        return (
+            [Progress.model_validate_json(progress or "{}") for progress in answers[::2]],
+            [json.loads(pulse) for pulse in answers[1::2] if pulse],
+        )

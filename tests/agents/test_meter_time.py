@@ -1,0 +1,177 @@
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gridwarden.agents.subjects import Subjects
+from gridwarden.streams.store.snapshots import copied
+from tests.builders import (
+    DEAD,
+    PHASE_LOST,
+    healthy,
+    meter_processor,
+    reading,
+    series,
+    simulated,
+    steps_of,
+    table,
+)
+
+YEAR = 4 * 24 * 365
+
+
+def outcome_of(readings, **options):
+    return meter_processor(**options).process({"readings": table(readings)})
+
+
+def reasons(outcome):
+    return [rejection[:2] for rejection in outcome.rejections["readings"]]
+
+
+def test_the_first_reading_for_a_time_counts():
+    outcome = outcome_of([*series(*healthy(3)), reading(1), reading(1, **PHASE_LOST)])
+    assert (outcome.alerts, outcome.repeats["readings"]) == ([], 1)
+    assert reasons(outcome) == [(4, "conflict")]
+
+
+def test_a_late_gross_fault_is_raised_and_cleared():
+    outcome = outcome_of([reading(0), reading(1), reading(3), reading(4), reading(2, **DEAD)])
+    assert steps_of(outcome.alerts) == [("supply_loss", "raised", 2), ("supply_loss", "cleared", 3)]
+    assert reasons(outcome) == []
+
+
+def test_a_late_reading_inside_an_episode_adds_nothing():
+    lost = [reading(step, **PHASE_LOST) for step in (1, 3, 2)]
+    outcome = outcome_of([reading(0), *lost[:2], reading(4), lost[2]])
+    assert steps_of(outcome.alerts) == [("phase_loss", "raised", 1), ("phase_loss", "cleared", 4)]
+
+
+def test_a_late_healthy_reading_does_not_clear():
+    outcome = outcome_of([reading(0), reading(2, **PHASE_LOST), reading(1)])
+    assert steps_of(outcome.alerts) == [("phase_loss", "raised", 2)]
+
+
+def test_lateness_is_per_meter():
+    readings = [*series(*healthy(3)), reading(-40, **DEAD), reading(-40, "M-2")]
+    assert reasons(outcome_of(readings)) == [(3, "too_late")]
+    assert reasons(outcome_of(readings, lateness=86_400)) == []
+
+
+def test_a_reading_behind_the_window_is_refused_rather_than_counted_twice():
+    assert reasons(outcome_of([*series(*healthy(12)), reading(1)])) == [(12, "too_late")]
+
+
+@pytest.mark.parametrize(
+    "jumps",
+    [[40], [50 * YEAR], [5 * YEAR + step for step in range(20)]],
+    ids=["hours", "years", "long"],
+)
+def test_a_jump_forward_does_not_advance_a_meters_time(jumps):
+    readings = [*series(*healthy(4)), *map(reading, jumps), reading(25 if len(jumps) > 1 else 4)]
+    outcome = outcome_of([*readings, reading(26, **PHASE_LOST)])
+    assert reasons(outcome) == []
+    assert [alert.kind for alert in outcome.alerts] == ["bad_data", "phase_loss"]
+
+
+def test_a_first_reading_from_the_future_does_not_block_the_rest():
+    assert reasons(outcome_of([reading(50 * YEAR), *series(*healthy(3))])) == []
+
+
+def test_a_long_gap_loses_nothing():
+    outcome = outcome_of([*series(*healthy(4)), reading(YEAR, **DEAD), reading(YEAR + 1)])
+    assert [alert.state for alert in outcome.alerts] == ["raised", "cleared"]
+    assert reasons(outcome) == []
+
+
+def fleet(steps, quiet=(), count=4):
+    """`quiet` holds the steps at which M-0 says nothing."""
+    return [
+        reading(step, f"M-{meter}")
+        for step in steps
+        for meter in range(count)
+        if meter or step not in quiet
+    ]
+
+
+@pytest.mark.parametrize("count", [2, 30])
+def test_a_meter_is_silent_when_it_misses_readings_that_others_make(count):
+    alerts = outcome_of(fleet(range(30), range(10, 20), count), whole_feed=True).alerts
+    assert steps_of(alerts) == [("silent", "raised", 12.5), ("silent", "cleared", 20)]
+    assert {alert.subject for alert in alerts} == {"M-0"}
+
+
+def test_two_missed_readings_are_not_silence():
+    assert outcome_of(fleet(range(30), [10, 11]), whole_feed=True).alerts == []
+
+
+def test_no_meter_is_silent_while_the_whole_feed_is_down():
+    staggered = [
+        reading(step + meter / 30, f"M-{meter}")
+        for step in [*range(10), *range(200, 210)]
+        for meter in range(30)
+    ]
+    assert outcome_of(staggered, whole_feed=True).alerts == []
+
+
+def test_each_meter_has_its_own_cadence():
+    slow = [step for step in range(200) if step % 24]
+    assert outcome_of(fleet(range(200), slow), whole_feed=True).alerts == []
+
+
+def test_one_clock_far_ahead_silences_nobody():
+    processor = meter_processor()
+    for step in range(12):
+        readings = [*fleet([step], count=20), reading(step + YEAR, "ahead")]
+        assert processor.process({"readings": table(readings)}).alerts == []
+        assert processor.tick(processor.pulse()).alerts == []
+
+
+def test_a_meter_without_supply_is_not_also_silent():
+    readings = [*fleet(range(8)), reading(8, "M-0", **DEAD), *fleet(range(8, 30), range(30))]
+    assert [alert.kind for alert in outcome_of(readings, whole_feed=True).alerts] == ["supply_loss"]
+
+
+def disorderly(seed):
+    """Simulated readings with gaps, repeats and local disorder."""
+    registry, readings = simulated(30, 40, seed, fault_share=0.2)
+    rng = np.random.default_rng(seed)
+    rows = np.arange(readings.num_rows)
+    rows = rows[(rows % 30 > 1) | (rows < 300) | (rows > 700)]
+    rows = np.concatenate([rows, rng.choice(rows, 50)])
+    delays = rng.exponential(200, len(rows)) * (rng.random(len(rows)) < 0.1)
+    return registry[:20], readings.take(rows[np.argsort(rows + delays)])
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 1000), st.lists(st.integers(0, 1200), max_size=30), st.booleans())
+def test_any_cut_into_batches_and_any_restore_give_the_same_outcome(seed, cuts, restoring):
+    registry, readings = disorderly(seed)
+
+    def run(bounds):
+        processor = meter_processor(whole_feed=True)
+        processor.process({"topology": registry})
+        alerts, rejected = [], []
+        for start, end in pairwise(bounds):
+            outcome = processor.process({"readings": readings[start:end]})
+            alerts += outcome.alerts
+            rejected += [start + bad.position for bad in outcome.rejections.get("readings", [])]
+            if restoring:
+                state, processor = copied(processor.state()), meter_processor(whole_feed=True)
+                processor.restore(state)
+        return alerts, rejected
+
+    whole = run([0, readings.num_rows])
+    assert len({alert.id for alert in whole[0]}) == len(whole[0]) > 10
+    assert run([0, *sorted(cuts), readings.num_rows + 1200]) == whole
+
+
+@given(st.lists(st.lists(st.text(max_size=3), max_size=40), max_size=6))
+def test_subjects_get_rows_as_a_dict_would_give_them(batches):
+    subjects, expected = Subjects(), {}
+    for ids in batches:
+        rows = subjects.rows(pa.array(ids, pa.string())).tolist()
+        assert rows == [expected.setdefault(name, len(expected)) for name in ids]
+    assert [subjects.name(row) for row in range(len(subjects))] == list(expected)
