@@ -88,16 +88,16 @@ class ScoredClassifier(ClassifierMixin, BaseEstimator, ABC):
             )
         self.features_, self.classes_, self.n_features_in_ = features, known, len(features)
         # A fit that fails from here on must not leave old weights under new definitions.
-        vars(self).pop("scorer_", None)
+        self.__dict__.pop("scorer_", None)
         self._plain_width = -1 if any(f.nominal for f in features) else len(features)
         if names := column_names(X):
             self.feature_names_in_ = np.array(names, dtype=object)
         else:
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
         return matrix, self._positions(labels, len(matrix))
 
     def _require_variation(self, X: np.ndarray, columns: Iterable[int], remedy: str) -> None:
-        """A first batch fixes how numbers are read, and a constant one would be ignored for good."""
+        """A first batch fixes how numbers are read: a constant one would be ignored for good."""
         for column in columns:
             feature, values = self.features_[column], X[:, column]
             if not feature.nominal and len(np.unique(values[~np.isnan(values)])) < 2:

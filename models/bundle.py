@@ -15,7 +15,7 @@ from tokenize import TokenError
 from typing import Any, Final, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from gridwarden.events.errors import InputError
 from gridwarden.models.calibration import Calibration
@@ -137,7 +137,7 @@ class _Manifest(BaseModel):
     classes: tuple[str, ...]
     cost_sensitive: bool
     calibration: Calibration | None
-    card: dict[str, JsonValue]
+    card: dict[str, Any]
     features: tuple[Feature, ...]
 
 

@@ -81,7 +81,7 @@ def checked_array(
         f"array {name!r} has shape {array.shape}, not {tuple(shape)}",
     )
     require(np.isfinite(array).all(), f"array {name!r} holds values that are not finite")
-    return np.require(array, requirements="CAW")
+    return np.require(array, requirements=["C", "A", "W"])
 
 
 def checked_labels(X: np.ndarray, y: np.ndarray, n_classes: int) -> np.ndarray:

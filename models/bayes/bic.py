@@ -19,7 +19,8 @@ class BICNaiveBayes(CountingClassifier):
     ----------
     criterion
         "paper" charges 2 ln N per feature and "aic" charges 2. "bic" is the textbook's ln N per
-        free parameter, which is harder on features with many values.
+        free parameter, which is stricter: noise with many values can fit the training rows
+        well enough to pay the paper's charge.
     bins, edges
         As for `WeightedNaiveBayes`.
 

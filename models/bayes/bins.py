@@ -78,7 +78,7 @@ class Bins:
             "array 'starts' does not divide the bins among the features",
         )
         bins = cls(starts, nominal, edges)
-        for feature in np.flatnonzero(~nominal):
+        for feature in np.flatnonzero(~nominal).tolist():
             cuts = bins.cuts(feature)
             require((cuts[1:] > cuts[:-1]).all(), "array 'edges' does not rise")
         return bins

@@ -30,7 +30,7 @@ MOST_ROWS = 2.0**53
 class _Kernels(NamedTuple):
     scores: Callable[..., np.ndarray]
     probabilities: Callable[..., np.ndarray]
-    tables: tuple[np.ndarray | int, ...]
+    tables: tuple[object, ...]
 
 
 class BayesScorer(Scorer):
