@@ -92,6 +92,7 @@ def _edges_after(distinct: np.ndarray, positions: np.ndarray) -> np.ndarray:
 def edges_by_position(
     supplied: SuppliedEdges | None, features: Sequence[Feature]
 ) -> dict[int, np.ndarray]:
+    require(isinstance(supplied or {}, Mapping), "edges must map columns to their bins' edges")
     numeric: dict[str | int, int] = {}
     for index, feature in enumerate(features):
         if not feature.nominal:
