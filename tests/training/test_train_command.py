@@ -66,11 +66,11 @@ def test_meters_stay_whole_where_there_is_no_time(faults):
 
 
 def test_dates_and_hours_are_local(faults):
-    faults["cause"] = np.where(faults["at"].dt.hour == 7, "bird", "tree")
+    faults["cause"] = np.where(faults["at"].dt.hour < 8, "bird", "tree")
     trained = train(faults, "--timezone", "+08:00", "--test-from", "2026-01-15")
     assert trained["tested_on"] == "those from 2026-01-14T16:00:00Z on"
     bundle = load_bundle("cause-model")
-    row = bundle.encode({"wind": [None], "region": [None], "hour": [7]})
+    row = bundle.encode({"wind": [None], "region": [None], "hour": [3], "month": [1]})
     assert bundle.classes[bundle.classify(row)[0][0]] == "bird"
     assert evaluate(faults[336:])["metrics"] == trained["metrics"]
 
@@ -107,6 +107,18 @@ def test_a_class_with_one_row_and_rows_without_labels(faults):
     assert "Class 'ice' has no test rows" in notes
     assert "3 of the rows have no 'cause'" in notes
     assert load_bundle("cause-model").classes == ("bird", "ice", "tree")
+
+
+def test_spellings_and_serial_dates_give_the_same_model(faults):
+    clean, untidy = train(faults), faults.rename(columns={"at": "date"})
+    untidy["date"] = (faults["at"] - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)
+    untidy.loc[::9, "cause"] = untidy["cause"].str.upper()
+    untidy.loc[::7, "region"] = untidy["region"] + "."
+    trained = train(untidy)
+    assert trained["version"] == clean["version"]
+    assert any("'BIRD' as 'bird'" in note for note in trained["notes"])
+    shouted = faults.assign(cause=faults["cause"].str.upper()).rename(columns=str.upper)
+    assert evaluate(shouted)["metrics"] == clean["metrics"]
 
 
 def test_gas_ratios_and_adjacency_reach_the_model(faults):
@@ -173,3 +185,11 @@ def test_users_text_stays_text(faults):
     page = Path("cause-model/report.html").read_text(encoding="utf-8")
     assert "&lt;script&gt;" in page
     assert "<script" not in page
+
+
+def test_defaults_forecast_bc_hydros_outages(public_data):
+    panel = public_data / "regional-outages-bchydro" / "panel.csv.gz"
+    options = ["--label=outage", "--drop=n_outages", "--test-from=2024-09-01", "--json"]
+    figures = json.loads(run("train", "outage", str(panel), *options))["metrics"]
+    assert figures["auc"] >= 0.815
+    assert figures["calibration_error"] < 0.02

@@ -1,7 +1,6 @@
 """Sort the columns of a user's table into label, time, group and features."""
 
 import re
-from collections import defaultdict
 from dataclasses import dataclass, replace
 from textwrap import shorten
 
@@ -10,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gridwarden.events.errors import InputError
-from gridwarden.models.bundle import Task
+from gridwarden.models.bundle import Bundle, Task
 from gridwarden.models.features import define_features, encode
 from gridwarden.streams.files.names import listing, named
 from gridwarden.streams.files.sheet import NO_VALUE, as_text, matches
 from gridwarden.training.tables.examples import Examples
+from gridwarden.training.tables.spellings import unify_spellings
 from gridwarden.training.tables.tasks import RECIPES
 
 _SUBJECT = re.compile(r"(?i)(meter|asset)([\W_]?id)?|(customer|transformer|grid)[\W_]?id")
@@ -70,8 +70,9 @@ def find_column(table: pa.Table, wanted: str, option: str) -> str:
 
 def training_examples(task: Task, table: pa.Table, roles: Roles) -> tuple[Examples, list[str]]:
     """The rows to train on, and notes on what was left out of them."""
-    features = _derived(task, table, roles)
-    notes, kept = [], []
+    exact = (*roles.nominal, *roles.drop)
+    table, notes = unify_spellings(table, {n: () for n in table.column_names if n not in exact})
+    features, kept = _derived(task, table, roles), []
     if added := [name for name in features.column_names if name not in table.column_names]:
         notes.append(f"Derived from the other columns: {shorten(', '.join(added), 70)}.")
     for name in features.column_names:
@@ -94,9 +95,14 @@ def training_examples(task: Task, table: pa.Table, roles: Roles) -> tuple[Exampl
     return examples, notes + of_labels
 
 
-def evaluation_examples(task: Task, table: pa.Table, roles: Roles) -> tuple[Examples, list[str]]:
+def evaluation_examples(
+    bundle: Bundle, table: pa.Table, roles: Roles
+) -> tuple[Examples, list[str]]:
     """The rows to measure on. The table need not have training's time or group."""
-    present = table.column_names
+    wanted = [feature.name for feature in bundle.features] + [roles.time or ""]
+    absent = {name.casefold(): name for name in wanted if name not in table.column_names}
+    present = [absent.pop(name.casefold(), name) for name in table.column_names]
+    table = table.rename_columns(present)
     roles = Roles(
         find_column(table, roles.label, "--label"),
         roles.time if roles.time in present and _is_time(table[roles.time]) else None,
@@ -104,7 +110,10 @@ def evaluation_examples(task: Task, table: pa.Table, roles: Roles) -> tuple[Exam
         tuple(name for name in roles.drop if name in present),
         tuple(name for name in roles.nominal if name in present),
     )
-    return _labelled(table, _derived(task, table, roles), roles)
+    known = {f.name: f.categories for f in bundle.features if f.categories}
+    table, notes = unify_spellings(table, known | {roles.label: bundle.classes})
+    examples, of_labels = _labelled(table, _derived(bundle.task, table, roles), roles)
+    return examples, notes + of_labels
 
 
 def _derived(task: Task, table: pa.Table, roles: Roles) -> pa.Table:
@@ -118,20 +127,11 @@ def _derived(task: Task, table: pa.Table, roles: Roles) -> pa.Table:
 def _labelled(table: pa.Table, features: pa.Table, roles: Roles) -> tuple[Examples, list[str]]:
     labels = _text(table[roles.label])
     labelled = labels != ""
-    classes = np.unique(labels[labelled]).tolist()
-    if not classes:
+    if not labelled.any():
         raise InputError(f"column {roles.label!r} holds no labels")
     notes = []
     if blank := int((~labelled).sum()):
         notes.append(f"{blank:,} of the rows have no {roles.label!r}, and were left out.")
-    spellings = defaultdict(list)
-    for label in classes:
-        spellings[label.casefold()].append(label)
-    notes += [
-        f"Classes {str(alike)[1:-1]} differ only in case, and were kept apart."
-        for alike in spellings.values()
-        if len(alike) > 1
-    ]
     times = table[roles.time].to_numpy() if roles.time else None
     if roles.time and (undated := table[roles.time].null_count):
         notes.append(f"{undated:,} of the rows have no {roles.time!r}; none is a test row.")

@@ -1,5 +1,6 @@
 """Train from a user's file, and evaluate on one."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -7,6 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import TypeAdapter, ValidationError
@@ -14,11 +16,15 @@ from pydantic import TypeAdapter, ValidationError
 from gridwarden.events.errors import InputError
 from gridwarden.models.bundle import Bundle, Task
 from gridwarden.streams.files import FileOptions, read_table
+from gridwarden.streams.files.names import named
 from gridwarden.streams.files.sheet import as_text
-from gridwarden.streams.files.zones import zone_name
+from gridwarden.streams.files.times import read_times
+from gridwarden.streams.files.zones import localise, zone_name
 from gridwarden.training.tables import columns, fitting
 from gridwarden.training.tables.columns import Roles
 from gridwarden.training.tables.fitting import Evaluation, Progress
+
+_TIME_NAME = re.compile(r"(?i)^time$|(^|[\W_])(date|datetime|timestamp|epoch)$")
 
 
 def train_from_file(
@@ -33,7 +39,7 @@ def train_from_file(
     progress: Progress,
 ) -> Evaluation:
     """`test_from` is in the time zone of the options."""
-    table = _read_local(path, options)
+    table = _read_local(path, options, roles.time)
     start = None
     if test_from:
         zone = zone_name(options.timezone or "UTC")
@@ -72,10 +78,10 @@ def evaluate_on_file(
         roles = Roles(label)
     if isinstance(zone := bundle.card.get("timezone"), str) and not options.timezone:
         options = replace(options, timezone=zone)
-    table = _read_local(path, options)
+    table = _read_local(path, options, roles.time)
     with _naming(path):
         roles = replace(roles, label=label or roles.label)
-        examples, notes = columns.evaluation_examples(bundle.task, table, roles)
+        examples, notes = columns.evaluation_examples(bundle, table, roles)
         tested = fitting.evaluate(bundle, examples)
     return replace(tested, notes=notes + tested.notes)
 
@@ -89,12 +95,19 @@ def read_edges(path: Path, options: FileOptions) -> list[tuple[str, str]]:
     return [(a, b) for a, b in pairs if a and b]
 
 
-def _read_local(path: Path, options: FileOptions) -> pa.Table:
+def _read_local(path: Path, options: FileOptions, time: str | None) -> pa.Table:
     """The table, with its times in the user's zone so that months and hours are local."""
-    table = read_table(path, options)
-    local = pa.timestamp("us", zone_name(options.timezone or "UTC"))
-    columns = [c.cast(local) if pa.types.is_timestamp(c.type) else c for c in table.columns]
-    return pa.table(columns, names=table.column_names)
+    table, zone = read_table(path, options), zone_name(options.timezone or "UTC")
+    for index, name in enumerate(table.column_names):
+        column = table.column(index)
+        if column.type == pa.float64() and (_TIME_NAME.search(name) or named(time or "", name)):
+            # Spreadsheet serials and Unix times, which would else be learned from as numbers.
+            times = read_times(column, np.arange(len(column)), options.date_order)
+            if times.values.null_count == column.null_count < len(column):
+                column, _ = localise(times, zone, None, options.repeated_hour or "first")
+        if pa.types.is_timestamp(column.type):
+            table = table.set_column(index, name, column.cast(pa.timestamp("us", zone)))
+    return table
 
 
 @contextmanager

@@ -21,12 +21,14 @@ def _as_given(table: pa.Table, time: str | None) -> pa.Table:
     return table
 
 
-def _with_calendar(parts: tuple[str, ...], table: pa.Table, time: str | None) -> pa.Table:
-    """Add the parts of the local time that the table lacks, as categories."""
+def _with_calendar(
+    parts: tuple[str, ...], kind: pa.DataType, table: pa.Table, time: str | None
+) -> pa.Table:
+    """Add the parts of the local time that the table lacks, as numbers or as categories."""
     present = {name.lower() for name in table.column_names}
     for part in parts:
         if time and part not in present:
-            table = table.append_column(part, _CALENDAR[part](table[time]).cast(pa.string()))
+            table = table.append_column(part, _CALENDAR[part](table[time]).cast(kind))
     return table
 
 
@@ -66,8 +68,12 @@ class Recipe:
 
 RECIPES: dict[Task, Recipe] = {
     "meter": Recipe("WeightedNaiveBayes"),
-    "cause": Recipe("BICNaiveBayes", derive=partial(_with_calendar, ("month", "hour"))),
+    "cause": Recipe(
+        "BICNaiveBayes", derive=partial(_with_calendar, ("month", "hour"), pa.float64())
+    ),
     "equipment": Recipe("DHSDExtraTrees", cost_sensitive=True, derive=_with_gas_ratios),
     "dispatch": Recipe("CostSensitiveForest", cost_sensitive=True),
-    "outage": Recipe("FactorizationMachine", derive=partial(_with_calendar, ("month", "weekday"))),
+    "outage": Recipe(
+        "FactorizationMachine", derive=partial(_with_calendar, ("month", "weekday"), pa.string())
+    ),
 }
