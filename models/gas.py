@@ -12,6 +12,9 @@ GASES = ("h2", "ch4", "c2h6", "c2h4", "c2h2")
 # Laboratories report a gas that they cannot detect as zero, which has no logarithm.
 _TRACE_PPM = 0.01
 _PAIRS = tuple(combinations(range(len(GASES)), 2))
+# The three-ratio method reads each of these ratios as a band between these limits.
+_CODED = (("c2h2", "c2h4"), ("ch4", "h2"), ("c2h4", "c2h6"))
+_LIMITS = np.array([0.1, 1, 3])
 _MIXTURES = {
     "total": GASES,
     "hydrocarbons": ("ch4", "c2h6", "c2h4", "c2h2"),
@@ -21,6 +24,8 @@ _MIXTURES = {
 GAS_FEATURES = (
     *(f"log_{gas}" for gas in GASES),
     *(f"log_{GASES[first]}_over_{GASES[second]}" for first, second in _PAIRS),
+    *(f"{GASES[first]}_share_beside_{GASES[second]}" for first, second in _PAIRS),
+    *(f"band_of_{above}_over_{below}" for above, below in _CODED),
     *(
         name
         for mixture, gases in _MIXTURES.items()
@@ -32,9 +37,9 @@ GAS_FEATURES = (
 def gas_features(ppm: ArrayLike) -> NDArray[np.float64]:
     """Turn rows of `GASES`, in ppm, into rows of `GAS_FEATURES`.
 
-    These are each gas's logarithm, every ratio of two gases (the Rogers and IEC 60599 ratios
-    among them), and the gases' shares of all five, of the hydrocarbons and of the three in
-    Duval's triangle. Logarithms are to base ten. A missing, negative or infinite
+    These are each gas's logarithm to base ten; every ratio of two gases, as a logarithm and as a
+    share of the pair; the bands of the three-ratio method; and the gases' shares of all five, of
+    the hydrocarbons and of the three in Duval's triangle. A missing, negative or infinite
     concentration is unknown, and so is every feature that needs it.
 
     Examples
@@ -50,6 +55,10 @@ def gas_features(ppm: ArrayLike) -> NDArray[np.float64]:
     logs = np.log10(gases)
     first, second = np.transpose(_PAIRS)
     blocks = [logs, logs[:, first] - logs[:, second]]
+    blocks.append(gases[:, first] / (gases[:, first] + gases[:, second]))
+    for above, below in _CODED:
+        ratio = gases[:, [GASES.index(above)]] / gases[:, [GASES.index(below)]]
+        blocks.append(np.where(np.isnan(ratio), np.nan, np.digitize(ratio, _LIMITS)))
     for members in _MIXTURES.values():
         mixture = gases[:, [GASES.index(gas) for gas in members]]
         total = mixture.sum(axis=1, keepdims=True)

@@ -4,12 +4,17 @@ from typing import Any, Literal
 
 import numpy as np
 from sklearn.tree import ExtraTreeClassifier
+from sklearn.utils import check_random_state
 
 from gridwarden.models.adasyn import plan_samples
 from gridwarden.models.scorer import require
 from gridwarden.models.trees.base import TreeClassifier, tree_seeds
+from gridwarden.models.trees.budget import weights_for_budget
+from gridwarden.models.trees.scorer import ForestScorer
+from gridwarden.models.trees.search import stratified_splits
 
 SAMPLINGS = ("per_tree", "shared", None)
+BUDGET_FOLDS = 4
 
 
 class DHSDExtraTrees(TreeClassifier):
@@ -22,6 +27,9 @@ class DHSDExtraTrees(TreeClassifier):
     sampling
         "per_tree" draws new synthetic rows for each tree, between the same pairs of rows.
         "shared" draws them once. None grows plain extra trees.
+    false_alarm_rate
+        The share of the largest class that may be called something else. If set, four-fold
+        validation inside `fit` weighs the classes to spend it on those that are missed most.
     beta, n_neighbors, threshold
         As in `AdasynDHSD`.
     n_estimators, criterion, max_features, max_depth, min_samples_leaf
@@ -45,6 +53,7 @@ class DHSDExtraTrees(TreeClassifier):
         n_estimators: int = 100,
         *,
         sampling: Literal["per_tree", "shared"] | None = "per_tree",
+        false_alarm_rate: float | None = None,
         beta: float = 1.0,
         n_neighbors: int = 5,
         threshold: float = 1.0,
@@ -56,6 +65,7 @@ class DHSDExtraTrees(TreeClassifier):
     ) -> None:
         self.n_estimators = n_estimators
         self.sampling = sampling
+        self.false_alarm_rate = false_alarm_rate
         self.beta = beta
         self.n_neighbors = n_neighbors
         self.threshold = threshold
@@ -64,6 +74,20 @@ class DHSDExtraTrees(TreeClassifier):
         self.max_depth = max_depth
         self.min_samples_leaf = min_samples_leaf
         self.random_state = random_state
+
+    def _fit(self, X: np.ndarray, y: np.ndarray) -> ForestScorer:
+        scorer, rate = super()._fit(X, y), self.false_alarm_rate
+        if rate is None:
+            return scorer
+        require(0 <= rate < 1, f"false_alarm_rate must be a share below 1, not {rate!r}")
+        random, probabilities, labels = check_random_state(self.random_state), [], []
+        for train, held in stratified_splits(y, BUDGET_FOLDS):
+            trees = self._grow(X[train], y[train], random)
+            probabilities.append(self.columns_.flatten(trees).probabilities(X[held]))
+            labels.append(y[held])
+        return scorer.with_weights(
+            weights_for_budget(np.concatenate(probabilities), np.concatenate(labels), rate)
+        )
 
     def _grow(self, X: np.ndarray, y: np.ndarray, random: np.random.RandomState) -> list[Any]:
         require(

@@ -49,7 +49,8 @@ class TreeColumns:
         roots = np.cumsum([0, *(tree.tree_.node_count for tree in trees[:-1])])
         parts = [self._nodes(tree.tree_, root) for tree, root in zip(trees, roots, strict=True)]
         arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        return ForestScorer(arrays | {"nominal": self.nominal, "roots": roots.astype(np.int32)})
+        arrays |= {"nominal": self.nominal, "roots": roots.astype(np.int32)}
+        return ForestScorer(arrays | {"weights": np.ones(arrays["shares"].shape[1])})
 
     def _nodes(self, tree: Any, root: int) -> dict[str, np.ndarray]:
         order = breadth_first(tree.children_left.copy(), tree.children_right.copy())

@@ -1,8 +1,12 @@
 """The compiled walks between the roots of many trees and their leaves."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit, uint32, uint64
 from numpy.typing import NDArray
+
+from gridwarden.models.features import LARGEST_VALUE, narrowed
 
 # A row goes to `child + 1` if its value in `column` lies in (low, high], else to `child`.
 # The interval is one category of a nominal feature, or all that is above a threshold.
@@ -12,6 +16,22 @@ NODE = np.dtype([("low", "f4"), ("high", "f4"), ("column", "u4"), ("child", "u4"
 # A walk waits on memory at every step, so this many advance in turn and the waits overlap.
 _WALKS = 512
 _STEPS_BETWEEN_CHECKS = 4
+
+
+@njit(inline="always")
+def _next(node: Any, value: np.float32) -> int:
+    return node.child + uint32(not ((value <= node.low) | (value > node.high)))
+
+
+@njit(inline="always")
+def _weigh(probabilities: NDArray[np.float64], weights: NDArray[np.float64]) -> None:
+    for row in range(len(probabilities)):
+        total = 0.0
+        for label in range(len(weights)):
+            probabilities[row, label] *= weights[label]
+            total += probabilities[row, label]
+        for label in range(len(weights)):
+            probabilities[row, label] /= total
 
 
 @njit(cache=True, nogil=True)
@@ -53,7 +73,7 @@ def _descend(
             for i in range(active):
                 node = nodes[at[i]]
                 value = values[uint64(offset[i] + node.column)]
-                at[i] = node.child + uint32(not ((value <= node.low) | (value > node.high)))
+                at[i] = _next(node, value)
         kept = uint64(0)
         for i in range(active):
             position, name = at[i], walk[i]
@@ -66,18 +86,21 @@ def _descend(
 
 @njit(cache=True, nogil=True)
 def walk_forest(
-    nodes: NDArray[np.void],
+    packed: NDArray[np.uint8],
     roots: NDArray[np.uint32],
     shares: NDArray[np.float64],
+    weights: NDArray[np.float64],
     rows: NDArray[np.float32],
     leaves: NDArray[np.int32],
 ) -> NDArray[np.float64]:
-    """Average the class shares of each row's leaves, and name those in `leaves` unless empty.
+    """Weigh the mean class shares of each row's leaves, and name those in `leaves` unless empty.
 
     Nothing is bounds-checked here: `ForestScorer` vouches for the arrays.
     """
+    # numba takes microseconds to recognise an array of records, so it is passed as bytes.
+    nodes = packed.view(NODE)
     probabilities = np.zeros((len(rows), shares.shape[1]))
-    work = np.empty((4, _WALKS), np.uint32)
+    work = np.empty((4, min(_WALKS, len(rows) * len(roots))), np.uint32)
     for first_row in range(0, len(rows), _WALKS):
         spread = _spread(rows[first_row : first_row + _WALKS])
         # Many rows share one tree while it is in cache; a few rows take many trees at once.
@@ -92,7 +115,35 @@ def walk_forest(
                         probabilities[row, uint64(label)] += shares[leaf, uint64(label)]
                     if len(leaves):
                         leaves[row, first_tree + tree] = leaf
-    probabilities /= len(roots)
+    _weigh(probabilities, weights)
+    return probabilities
+
+
+@njit(cache=True)
+def walk_numbers(
+    packed: NDArray[np.uint8],
+    roots: NDArray[np.uint32],
+    shares: NDArray[np.float64],
+    weights: NDArray[np.float64],
+    values: np.ndarray,
+) -> NDArray[np.float64]:
+    """`walk_forest` of any matrix of numbers, in one compiled call."""
+    if len(values) * len(roots) != 1:
+        no_leaves = np.empty((0, 0), np.int32)
+        return walk_forest(packed, roots, shares, weights, narrowed(values), no_leaves)
+    # A lone walk has nothing to overlap with, and ends sooner than the buffers are set up.
+    for feature in range(values.shape[1]):
+        if abs(values[0, feature]) > LARGEST_VALUE:
+            raise OverflowError
+    nodes, at = packed.view(NODE), uint64(roots[0])
+    while nodes[at].child != at:
+        node = nodes[at]
+        value = np.float32(values[0, node.column >> 1])
+        at = uint64(node.child if np.isnan(value) and node.column & 1 else _next(node, value))
+    probabilities = np.empty((1, len(weights)))
+    for label in range(len(weights)):
+        probabilities[0, label] = shares[at, label]
+    _weigh(probabilities, weights)
     return probabilities
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from gridwarden.models.features import Feature
-from gridwarden.models.scorer import require
 from gridwarden.models.trees.scorer import LEAF, ForestScorer
 
 
@@ -13,21 +12,21 @@ def write_rules(
     scorer: ForestScorer,
     features: Sequence[Feature],
     classes: Sequence[str],
-    tree: int = 0,
-    show_unknown: Sequence[bool] | None = None,
+    tree: int,
+    show_unknown: Sequence[bool],
 ) -> str:
     """One line per leaf, grouped by class, with the class's weighted share of that leaf.
 
-    `show_unknown` marks the features whose unknown values are worth a mention; by default, all.
+    `show_unknown` marks the features whose unknown values are worth a mention.
     """
-    require(0 <= tree < scorer.n_trees, f"tree must be from 0 to {scorer.n_trees - 1}, not {tree}")
+    scorer.check_tree(tree)
     lines = []
     for leaf in sorted(_leaves(scorer, tree), key=lambda leaf: scorer.shares[leaf].argmax()):
         tests: dict[int, list[int]] = {}
         for node in scorer.path_to(leaf):
             tests.setdefault(scorer.feature[scorer.parents[node]], []).append(node)
         clauses = [
-            _clause(scorer, nodes, features[index], show_unknown is None or show_unknown[index])
+            _clause(scorer, nodes, features[index], show_unknown[index])
             for index, nodes in tests.items()
         ]
         best = int(np.argmax(scorer.shares[leaf]))
@@ -61,7 +60,8 @@ def _clause(scorer: ForestScorer, nodes: list[int], feature: Feature, show_unkno
     if "=" in last:
         return f"{name} = {last['=']}"
     if "≠" in last:
-        clause = f"{name} not in {{{', '.join(by_operator['≠'])}}}"
+        others = by_operator["≠"]
+        clause = f"{name} not in {{{', '.join(others)}}}" if others[1:] else f"{name} ≠ {others[0]}"
     elif ">" in last and "≤" in last:
         clause = f"{last['>']} < {name} ≤ {last['≤']}"
     elif operator := next((sign for sign in (">", "≤") if sign in last), ""):

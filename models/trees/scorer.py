@@ -4,11 +4,19 @@ from collections.abc import Mapping, Sequence
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gridwarden.events.errors import InputError
 from gridwarden.models.features import LARGEST_VALUE, Feature
-from gridwarden.models.scorer import Reason, Scorer, checked_array, require, strongest_first
-from gridwarden.models.trees.kernel import NODE, climb_forest, walk_forest
+from gridwarden.models.scorer import (
+    Reason,
+    Scorer,
+    checked_array,
+    checked_labels,
+    require,
+    strongest_first,
+)
+from gridwarden.models.trees.kernel import NODE, climb_forest, walk_forest, walk_numbers
 
 LEAF = -1
 # The category that a nominal test names when it asks whether the value is unknown.
@@ -17,7 +25,7 @@ UNKNOWN = -1
 MOST_FEATURES = 2**20
 
 _NO_LEAVES = np.empty((0, 0), np.int32)
-_STORED = ("nominal", "roots", "left", "feature", "threshold", "unknown_left", "shares")
+_STORED = ("nominal", "roots", "left", "feature", "threshold", "unknown_left", "shares", "weights")
 
 
 class ForestScorer(Scorer):
@@ -25,7 +33,8 @@ class ForestScorer(Scorer):
 
     Node i tests `feature[i]`. A row goes right, to `left[i] + 1`, if its value is above
     `threshold[i]`, or equals it where the feature is `nominal`; otherwise to `left[i]`. An
-    unknown value follows `unknown_left[i]`. Leaves have `left[i] == LEAF`.
+    unknown value follows `unknown_left[i]`. Leaves have `left[i] == LEAF`. The average is
+    multiplied by the classes' `weights`, which are 1 unless set, and scaled to sum to 1.
     """
 
     kind = "forest"
@@ -33,6 +42,7 @@ class ForestScorer(Scorer):
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.shares = checked_array(arrays, "shares", np.float64, (None, None))
         n_nodes, self.n_classes = self.shares.shape
+        self.weights = checked_array(arrays, "weights", np.float64, (self.n_classes,))
         self.nominal = checked_array(arrays, "nominal", np.bool_, (None,))
         self.roots = checked_array(arrays, "roots", np.int32, (None,))
         self.left = checked_array(arrays, "left", np.int32, (n_nodes,))
@@ -54,6 +64,11 @@ class ForestScorer(Scorer):
     def probabilities(self, X: np.ndarray) -> np.ndarray:
         return self._walk(X, _NO_LEAVES)
 
+    def plain_probabilities(self, values: np.ndarray) -> np.ndarray:
+        if values.shape[1] != self.n_features:
+            raise self._wrong_shape(values)
+        return walk_numbers(self._nodes, self._roots, self.shares, self.weights, values)
+
     def log_scores(self, X: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(self.probabilities(X), np.finfo(np.float64).tiny))
 
@@ -66,7 +81,7 @@ class ForestScorer(Scorer):
     def explain(self, row: np.ndarray, target: int, features: Sequence[Feature]) -> list[Reason]:
         """Each feature's contribution, beside the test of it that counted most.
 
-        The contributions add up to the probability of `target`, less its share at the roots.
+        The contributions add up to the leaves' mean share of `target`, less that of the roots.
         """
         self._check_target(target)
         leaves = self.leaves(row[None])[0]
@@ -81,6 +96,7 @@ class ForestScorer(Scorer):
     ) -> list[Reason]:
         """One tree's tests from the root down, each with its change to the share of `target`."""
         self._check_target(target)
+        self.check_tree(tree)
         share = self.shares[:, target]
         return [
             self._reason(row, node, share[node] - share[self.parents[node]], features)
@@ -107,10 +123,7 @@ class ForestScorer(Scorer):
 
     def count(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         """How many of these rows pass through each node, by class position."""
-        require(
-            y.shape == (len(X),) and ((y >= 0) & (y < self.n_classes)).all(),
-            f"every row needs a class position from 0 to {self.n_classes - 1}",
-        )
+        y = checked_labels(X, y, self.n_classes)
         counts = np.zeros(self.shares.shape)
         nodes, labels = self.leaves(X).ravel(), np.repeat(y, self.n_trees)
         while len(nodes):
@@ -129,13 +142,18 @@ class ForestScorer(Scorer):
         shares = np.divide(counts, totals, out=self.shares.copy(), where=totals != 0)
         return type(self)(self.to_arrays() | {"shares": shares})
 
+    def with_weights(self, weights: ArrayLike) -> Self:
+        """The same trees, leaning towards the classes of higher weight."""
+        return type(self)(self.to_arrays() | {"weights": np.array(weights, dtype=np.float64)})
+
     def _walk(self, X: np.ndarray, leaves: np.ndarray) -> np.ndarray:
         if X.ndim != 2 or X.shape[1] != self.n_features:
-            raise InputError(
-                f"the trees need rows of {self.n_features} values, not shape {X.shape}"
-            )
+            raise self._wrong_shape(X)
         rows = np.ascontiguousarray(X, np.float32)
-        return walk_forest(self._nodes, self._roots, self.shares, rows, leaves)
+        return walk_forest(self._nodes, self._roots, self.shares, self.weights, rows, leaves)
+
+    def _wrong_shape(self, X: np.ndarray) -> InputError:
+        return InputError(f"the trees need rows of {self.n_features} values, not shape {X.shape}")
 
     def _reason(
         self, row: np.ndarray, node: int, contribution: float, features: Sequence[Feature]
@@ -146,10 +164,17 @@ class ForestScorer(Scorer):
         condition = "is unknown" if value is None else self.condition(node, feature)
         return Reason(feature.name, value, float(contribution), condition)
 
+    def check_tree(self, tree: int) -> None:
+        require(0 <= tree < self.n_trees, f"tree must be from 0 to {self.n_trees - 1}, not {tree}")
+
     def _check_target(self, target: int) -> None:
         require(0 <= target < self.n_classes, f"there is no class at position {target}")
 
     def _check_contents(self) -> None:
+        require(
+            ((self.weights >= 1e-9) & (self.weights <= 1e9)).all(),
+            "class weights must lie between 1e-9 and 1e9",
+        )
         require(self.n_trees > 0, "the forest has no trees")
         require(
             0 < self.n_features <= MOST_FEATURES, f"a forest takes 1 to {MOST_FEATURES} features"
@@ -188,4 +213,4 @@ class ForestScorer(Scorer):
         side = np.where(self.unknown_left, 1, 0)
         nodes["column"] = np.where(leaf, 2 * self.n_features, 2 * self.feature + side)
         nodes["child"] = np.where(leaf, np.arange(len(leaf)), self.left)
-        return nodes
+        return nodes.view(np.uint8)

@@ -41,11 +41,14 @@ def grid_search(
     _, labels = type(model)()._start(X, y)
     if grid is None:
         grid = {name: values for name, values in GRID.items() if name in model.get_params()}
-    splits = _splits(labels, folds, groups)
+    splits = stratified_splits(labels, folds, groups)
     return GridSearchCV(model, grid, scoring=scoring, cv=splits, error_score="raise").fit(X, y)
 
 
-def _splits(labels: np.ndarray, folds: int, groups: Any) -> list[tuple[np.ndarray, np.ndarray]]:
+def stratified_splits(
+    labels: np.ndarray, folds: int, groups: Any = None
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Training and validation rows. Without groups, every training part holds every class."""
     sizes = np.bincount(labels)[labels]
     testable = np.flatnonzero(sizes > 1)
     require(len(testable) > 0, "every class has a single row, so none can be held out")

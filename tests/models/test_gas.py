@@ -16,6 +16,8 @@ def test_each_name_holds_its_own_quantity():
     assert sample["log_hydrocarbons"] == 2
     assert sample["h2_share_of_total"] == 0.5
     assert sample["c2h4_share_of_duval"] == 0.6
+    assert sample["c2h4_share_beside_c2h2"] == 0.75
+    assert [sample[name] for name in sample if name.startswith("band")] == [1, 1, 1]
 
 
 def test_undetected_gases_give_finite_features():

@@ -143,6 +143,7 @@ def test_a_saved_forest_scores_alike_without_scikit_learn(forest, tmp_path):
         ("feature", 0, -1, "does not exist"),
         ("threshold", 0, np.nan, "not finite"),
         ("shares", 0, 0.9, "not probabilities"),
+        ("weights", 0, 0, "class weights"),
     ],
 )
 def test_damaged_arrays_are_refused(forest, name, index, value, problem):
@@ -158,3 +159,13 @@ def test_every_array_is_checked_for_its_shape_and_type(forest, change):
     for name, array in arrays.items():
         with pytest.raises(InputError):
             ForestScorer.from_arrays(arrays | {name: change(array)})
+
+
+def test_one_row_through_one_tree_scores_as_it_does_in_a_batch():
+    table, labels = mixed_table(5, 200)
+    X = np.column_stack([table["load"], table["taps"]])
+    tree = CostSensitiveTree(min_samples_leaf=3).fit(X, labels)
+    alone = np.vstack([tree.predict_proba(row[None]) for row in X])
+    assert (alone == tree.predict_proba(X)).all()
+    with pytest.raises(InputError, match="'x1' holds inf"):
+        tree.predict_proba(np.array([[0, np.inf]]))

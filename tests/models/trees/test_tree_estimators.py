@@ -7,6 +7,7 @@ from sklearn.tree import ExtraTreeClassifier
 from gridwarden.events.errors import InputError
 from gridwarden.models import AdasynDHSD, CostSensitiveForest, CostSensitiveTree, DHSDExtraTrees
 from gridwarden.models.trees import grid_search
+from gridwarden.models.trees.budget import weights_for_budget
 
 EIGHT_ROWS = np.arange(1.0, 9.0)[:, None], [0, 0, 0, 0, 1, 0, 1, 2]
 MODELS = [CostSensitiveTree(), CostSensitiveForest(n_estimators=5), DHSDExtraTrees(5)]
@@ -92,7 +93,7 @@ def test_rules_merge_bounds_and_name_categories():
     tree = CostSensitiveTree().fit(commands, np.where(risky, "risky", "safe"))
     assert tree.rules().splitlines() == [
         "risky (100%) if device = tie and 25 < load ≤ 85",
-        "safe (100%) if device not in {tie}",
+        "safe (100%) if device ≠ tie",
         "safe (100%) if device = tie and load ≤ 25",
         "safe (100%) if device = tie and load > 85",
     ]
@@ -184,3 +185,21 @@ def test_grid_search_copes_with_tiny_classes():
     assert search.n_splits_ == 2
     assert search.best_estimator_.classes_.tolist() == [0, 1, 2]
     assert np.isfinite(search.cv_results_["mean_test_score"]).all()
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.15])
+def test_a_false_alarm_rate_holds_on_new_rows(rate):
+    model = DHSDExtraTrees(30, min_samples_leaf=10, false_alarm_rate=rate)
+    X, y = overlapping_classes(1, 20_000)
+    called = model.fit(*overlapping_classes(0, 3000)).predict(X)
+    assert called[y == 0].mean() == pytest.approx(rate, rel=0.35)
+
+
+def test_a_budget_goes_to_the_class_that_is_missed():
+    y = np.repeat([0, 0, 0, 1, 2], [90, 5, 5, 4, 4])
+    rows = [[1, 0, 0], [0.6, 0.4, 0], [0.9, 0.1, 0], [0.7, 0.3, 0], [0.1, 0, 0.9]]
+    probabilities = np.repeat(rows, [90, 5, 5, 4, 4], axis=0)
+    for rate, found in [(0.06, 4), (0.04, 0)]:
+        called = (probabilities * weights_for_budget(probabilities, y, rate)).argmax(axis=1)
+        assert (called[y == 1] == 1).sum() == found
+        assert (called[y == 0] != 0).mean() <= rate
