@@ -63,12 +63,13 @@ def planted(bins: int) -> dict[str, Row]:
 def bc_hydro(folder: Path) -> Split:
     """What is known as a fault trips: its place, time and size, and what went before."""
     places = ["region", "municipality"]
-    known = [*places, "month", "hour", "weekday", "customers_first_seen"]
+    numbers = ["month", "hour", "weekday", "customers_first_seen"]
     faults = read_csv(
         folder / "fault-causes-bchydro" / "faults.csv.gz",
-        [*known, *WEATHER, "start_utc", "date", "cause_group"],
+        [*places, "start_utc", "date", "cause_group"],
+        [*numbers, *WEATHER],
     ).sort_values("start_utc", kind="stable", ignore_index=True)
-    X = faults[known].copy()
+    X = faults[places + numbers].copy()
     # A day's weather is not known until it ends.
     days = pd.to_datetime(faults["date"])
     yesterday = faults.groupby(days)[WEATHER].first().reindex(days - pd.Timedelta(days=1))
@@ -88,20 +89,14 @@ def earlier_within(times: pd.Series, span: float) -> np.ndarray:
 
 
 def pge(folder: Path) -> Split:
-    known = [
-        "month",
-        "hour",
-        "weekday",
-        "county",
-        "circuit",
-        "protection_mode",
-        "device",
-        "customers",
-    ]
-    faults = read_csv(folder / "fault-causes-pge" / "faults.csv", [*known, "start_local", "cause"])
+    text = ["county", "circuit", "protection_mode", "device"]
+    numbers = ["month", "hour", "weekday", "customers"]
+    path = folder / "fault-causes-pge" / "faults.csv"
+    faults = read_csv(path, [*text, "start_local", "cause"], numbers)
     faults = faults[~faults["cause"].isin(["unknown", "company_initiated"])]
     faults = faults.sort_values("start_local", kind="stable")
-    return faults[known], positions(faults["cause"]), (faults["start_local"] >= "2023").to_numpy()
+    test = (faults["start_local"] >= "2023").to_numpy()
+    return faults[text + numbers], positions(faults["cause"]), test
 
 
 def plain_bayes() -> WeightedNaiveBayes:

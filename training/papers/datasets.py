@@ -27,15 +27,16 @@ WEATHER = [
 _ATTRIBUTE = re.compile(r"^@attribute\s+('[^']*'|\S+)\s*(\{)?", re.IGNORECASE | re.MULTILINE)
 
 
-def read_csv(path: Path, columns: Sequence[str]) -> pd.DataFrame:
+def read_csv(path: Path, text: Sequence[str], numbers: Sequence[str] = ()) -> pd.DataFrame:
     """The named columns of one of the published files."""
+    kinds = dict.fromkeys(text, str) | dict.fromkeys(numbers, float)
     try:
-        frame = pd.read_csv(path, usecols=columns)[list(columns)]
+        frame = pd.read_csv(path, usecols=list(kinds), dtype=kinds)[list(kinds)].dropna(how="all")
     except (OSError, EOFError, ValueError) as error:
         raise _unreadable(path, error) from error
     if frame.empty:
         raise _unreadable(path, "it has no rows")
-    return frame
+    return frame.reset_index(drop=True)
 
 
 def read_arff(path: Path) -> Labelled:
@@ -63,6 +64,8 @@ def read_arff(path: Path) -> Labelled:
 
 
 def positions(labels: pd.Series) -> np.ndarray:
+    if labels.isna().any():
+        raise InputError(f"column {labels.name!r} leaves some rows without a class")
     return pd.factorize(labels, sort=True)[0]
 
 

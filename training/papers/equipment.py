@@ -91,7 +91,7 @@ def compare(folder: Path) -> Iterator[Table]:
 
 def transformer_gas(folder: Path) -> Labelled:
     gases, label = ["H2", "CH4", "C2H6", "C2H4", "C2H2"], "故障类型"
-    samples = read_csv(folder / "transformer-gas" / "samples.csv", [*gases, label])
+    samples = read_csv(folder / "transformer-gas" / "samples.csv", [label], gases)
     return samples[gases], positions(samples[label])
 
 
@@ -105,7 +105,9 @@ def with_machine_features(X: pd.DataFrame) -> pd.DataFrame:
 
 def machine_failures(folder: Path) -> Labelled:
     """The class is the first failure that is flagged; 0 is normal."""
-    runs = read_csv(folder / "machine-failures" / "ai4i2020.csv", [*MEASURED, *FAILURES])
+    runs = read_csv(
+        folder / "machine-failures" / "ai4i2020.csv", ["Type"], [*list(MEASURED)[1:], *FAILURES]
+    )
     X = runs[list(MEASURED)].rename(columns=MEASURED)
     return X, np.select(list(runs[FAILURES].T.to_numpy(bool)), range(1, len(FAILURES) + 1), 0)
 

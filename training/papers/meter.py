@@ -62,7 +62,7 @@ def compare(folder: Path) -> Iterator[Table]:
 
 def published_accuracy(folder: Path) -> dict[str, float]:
     path = folder / "uci" / "published-accuracy.csv"
-    return dict(read_csv(path, ["dataset", "cfw_paper_accuracy"]).itertuples(index=False))
+    return dict(read_csv(path, ["dataset"], ["cfw_paper_accuracy"]).itertuples(index=False))
 
 
 def load(folder: Path, name: str) -> Labelled:

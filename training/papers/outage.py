@@ -10,7 +10,7 @@ from sklearn.neural_network import MLPClassifier
 
 from gridwarden.models.bayes.weighted import WeightedNaiveBayes
 from gridwarden.models.factorization.machine import FactorizationMachine
-from gridwarden.training.papers.datasets import BC_HYDRO_TEST_START, WEATHER, read_csv
+from gridwarden.training.papers.datasets import BC_HYDRO_TEST_START, WEATHER, positions, read_csv
 from gridwarden.training.papers.peers import gradient_boosting, on_numbers
 from gridwarden.training.papers.report import Row, Table, held_out
 
@@ -55,7 +55,8 @@ def load(folder: Path) -> tuple[pd.DataFrame, np.ndarray, np.ndarray, list[tuple
     home = folder / "regional-outages-bchydro"
     panel = read_csv(
         home / "panel.csv.gz",
-        ["date", "municipality", "population", *WEATHER, "n_outages", "outage"],
+        ["date", "municipality"],
+        ["population", *WEATHER, "n_outages", "outage"],
     ).sort_values("date", kind="stable")
     edges = list(read_csv(home / "adjacency.csv", ["a", "b"]).itertuples(index=False, name=None))
     days = pd.to_datetime(panel["date"])
@@ -74,4 +75,4 @@ def load(folder: Path) -> tuple[pd.DataFrame, np.ndarray, np.ndarray, list[tuple
         past = counts.rolling(f"{span}D", closed="left").sum()
         for name, totals in [("outages", past), ("neighbours_outages", past @ touching)]:
             X[f"{name}_{span}d"] = np.log1p(totals.stack().reindex(cells).to_numpy())
-    return X, panel["outage"].to_numpy(), (panel["date"] >= BC_HYDRO_TEST_START).to_numpy(), edges
+    return X, positions(panel["outage"]), (panel["date"] >= BC_HYDRO_TEST_START).to_numpy(), edges
