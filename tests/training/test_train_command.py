@@ -175,6 +175,13 @@ def test_evaluation_says_what_the_model_never_saw(faults):
         evaluate(faults, "--label", "wind")
 
 
+def test_an_extended_copy_of_the_training_table_is_recognised(faults):
+    undated = faults.drop(columns="at")
+    train(undated[:300])
+    assert "trained on" in evaluate(undated)["warnings"][0]
+    assert evaluate(undated[300:])["warnings"] == []
+
+
 def test_users_text_stays_text(faults):
     label = "<script>[bold]\x1b[2J:fire:"
     faults["cause"] = faults["cause"].replace("bird", label)

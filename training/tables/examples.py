@@ -43,4 +43,5 @@ class Examples:
     def positions(self, classes: Sequence[str]) -> np.ndarray:
         """Each row's label as a position in `classes`, which must hold them all."""
         distinct, inverse = np.unique(self.labels, return_inverse=True)
-        return np.array([list(classes).index(label) for label in distinct])[inverse]
+        position = {label: index for index, label in reversed(list(enumerate(classes)))}
+        return np.array([position[label] for label in distinct])[inverse]

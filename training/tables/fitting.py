@@ -20,6 +20,7 @@ from gridwarden.models.calibration import Calibration
 from gridwarden.training.tables.calibrate import fit_calibration
 from gridwarden.training.tables.examples import Examples
 from gridwarden.training.tables.metrics import Metrics, measure
+from gridwarden.training.tables.overlap import Fingerprint
 from gridwarden.training.tables.screening import giveaway_warnings, useless_columns
 from gridwarden.training.tables.splits import hold_out, time_text, validation_folds
 from gridwarden.training.tables.tasks import RECIPES
@@ -96,7 +97,7 @@ def train(
     facts = _describe(estimator, training) | {
         "test": {"held_out": split.description, **tested.metrics.headline()},
         "split": {
-            "fingerprint": _fingerprint(bundle, examples, used),
+            "fingerprint": Fingerprint.of(_as_seen(bundle, examples, used)).model_dump(),
             "test_rows": base64.b64encode(np.packbits(split.held).tobytes()).decode(),
         },
         "notes": notes,
@@ -119,7 +120,8 @@ def evaluate(bundle: Bundle, examples: Examples) -> Evaluation:
         if feature.name not in (*features.column_names, *record.features_used):
             features = features.append_column(feature.name, pa.nulls(len(features)))
     examples = replace(examples, features=features)
-    if record.split.fingerprint == _fingerprint(bundle, examples, record.features_used):
+    rows = _as_seen(bundle, examples, record.features_used)
+    if record.split.fingerprint.is_of(rows):
         held = np.unpackbits(np.frombuffer(record.split.test_rows, np.uint8), count=len(examples))
         own = "those held out of this table when the model was trained from it"
         return replace(_score(bundle, examples.where(held == 1), own), warnings=record.warnings)
@@ -132,11 +134,15 @@ def evaluate(bundle: Bundle, examples: Examples) -> Evaluation:
                 f"{inside:,} rows lie in the training period, {time_text(first)} to "
                 f"{time_text(last)}. If the model was trained on them, these figures are too good."
             )
+    elif record.split.fingerprint.overlaps(rows):
+        tested.warnings.append(
+            "This table holds rows that the model was trained on, so these figures are too good."
+        )
     return tested
 
 
 class _HeldOut(BaseModel):
-    fingerprint: str
+    fingerprint: Fingerprint
     test_rows: Base64Bytes
 
 
@@ -210,11 +216,11 @@ def _score(bundle: Bundle, examples: Examples, tested_on: str) -> Evaluation:
     return Evaluation(bundle, metrics, tested_on, notes, [])
 
 
-def _fingerprint(bundle: Bundle, examples: Examples, used: list[str]) -> str:
-    """Identifies a table by what the model sees of it, however the file was saved."""
+def _as_seen(bundle: Bundle, examples: Examples, used: list[str]) -> np.ndarray:
+    """The features in use and the label as numbers, the same however the file was saved."""
     matrix = bundle.encode(examples.features)[:, [f.name in used for f in bundle.features]]
-    values = np.nan_to_num(matrix, nan=np.inf).tobytes()
-    return hashlib.sha256(values + "\n".join(examples.labels).encode()).hexdigest()
+    labels = examples.positions([*bundle.classes, *np.unique(examples.labels)])
+    return np.nan_to_num(np.column_stack([matrix, labels]), nan=np.inf)
 
 
 def _version(estimator: Any, calibration: Calibration | None) -> str:
