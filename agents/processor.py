@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from gridwarden.events.columns import Rejection
-from gridwarden.events.outputs import Alert, Verdict
+from gridwarden.events.outputs import Alert, Output
 
 Batch = Mapping[str, pa.Table]
 """Events by the name of their stream."""
@@ -26,12 +26,14 @@ class Tick(NamedTuple):
 @dataclass
 class Outcome:
     alerts: list[Alert] = field(default_factory=list)
-    verdicts: Iterable[Verdict] = ()
+    verdicts: Iterable[Output] = ()
     """May be a generator, so that verdicts nobody reads cost nothing."""
     rejections: dict[str, list[Rejection]] = field(default_factory=dict)
     """By stream, with positions in that stream's table."""
     repeats: Counter[str] = field(default_factory=Counter)
     """By stream, how many events were exact copies of earlier ones."""
+    views: dict[str, str | None] = field(default_factory=dict)
+    """JSON documents to keep in Redis for others to read, by key. None deletes one."""
 
 
 class Processor(ABC):
@@ -51,6 +53,14 @@ class Processor(ABC):
     def tick(self, tick: Tick) -> Outcome:
         """Let time pass."""
         return Outcome()
+
+    def slow_jobs(self) -> Mapping[str, Callable[[], str]]:
+        """Outstanding work that is too slow for the batch path, by id. Each must pickle."""
+        return {}
+
+    def finish(self, job_id: str, result: str) -> Outcome:
+        """Take what one of the `slow_jobs` returned."""
+        raise KeyError(job_id)
 
     @abstractmethod
     def state(self) -> dict[str, np.ndarray]:

@@ -9,7 +9,7 @@ from gridwarden.agents.jobs import JOBS
 from gridwarden.agents.processor import Batch, Outcome
 from gridwarden.events.columns import microseconds
 from gridwarden.streams.settings import Settings
-from gridwarden.streams.topics import TOPOLOGY
+from gridwarden.streams.topics import STREAMS
 
 _BATCH_EVENTS = 32_768
 
@@ -22,9 +22,9 @@ def in_batches(
     Topology applies as of its own times, so all of it comes first.
     """
     starts = dict.fromkeys(streams, 0)
-    if TOPOLOGY.name in streams:
-        yield {TOPOLOGY.name: streams[TOPOLOGY.name]}, starts
-    times = {name: microseconds(streams[name]["time"]) for name in streams if name != TOPOLOGY.name}
+    changes = {name: table for name, table in streams.items() if STREAMS[name].change_types}
+    yield changes, starts
+    times = {name: microseconds(streams[name]["time"]) for name in streams if name not in changes}
     cuts = np.unique(np.concatenate([[2**62], *(each[size::size] for each in times.values())]))
     for cut in cuts.tolist():
         ends = {name: int(np.searchsorted(each, cut)) for name, each in times.items()}
@@ -44,6 +44,9 @@ def replay(streams: Mapping[str, pa.Table], settings: Settings) -> Iterator[Outc
                 for name, rejected in outcome.rejections.items()
             }
             yield outcome
+            while slow_jobs := processor.slow_jobs():
+                job_id = next(iter(slow_jobs))
+                yield processor.finish(job_id, slow_jobs[job_id]())
     for processor in processors:
         if tick := processor.pulse():
             yield processor.tick(tick)

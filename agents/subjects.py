@@ -8,8 +8,9 @@ import pyarrow as pa
 from gridwarden.agents.kernels import LOOKAHEAD, kernel, prefetch
 from gridwarden.events.columns import text_buffers
 
-_ROW_BITS = 32
-_ROW_MASK = (1 << _ROW_BITS) - 1
+# A name is known by 96 bits of hash, so a lookup is one load. Among a hundred million names the
+# chance that any two share them is under one in a trillion.
+_SLOT = np.dtype([("hash", "u8"), ("check", "u4"), ("row_plus_one", "i4")])
 
 
 def grown(array: np.ndarray, length: int) -> np.ndarray:
@@ -22,15 +23,17 @@ def grown(array: np.ndarray, length: int) -> np.ndarray:
 
 
 @kernel
-def _hashes(offsets: np.ndarray, text: np.ndarray) -> np.ndarray:
-    """31 bits of FNV-1a, unrelated to the hash that chose the shard."""
-    hashes = np.empty(len(offsets) - 1, np.int64)
-    for i in range(len(hashes)):
-        value = np.uint64(0xCBF29CE484222325)
+def _hashed(offsets: np.ndarray, text: np.ndarray) -> np.ndarray:
+    """Two hashes of each name, unrelated to each other and to the one that chose the shard."""
+    wanted = np.empty(len(offsets) - 1, _SLOT)
+    for i in range(len(wanted)):
+        first, second = np.uint64(0xCBF29CE484222325), np.uint64(0x2545F4914F6CDD1D)
         for byte in text[offsets[i] : offsets[i + 1]]:
-            value = (value ^ np.uint64(byte)) * np.uint64(0x100000001B3)
-        hashes[i] = (value * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(33)
-    return hashes
+            first = (first ^ np.uint64(byte)) * np.uint64(0x9E3779B97F4A7C15)
+            first ^= first >> np.uint64(32)
+            second = (second + np.uint64(byte) + np.uint64(1)) * np.uint64(0xD6E8FEB86659FD93)
+        wanted[i]["hash"], wanted[i]["check"] = first, second >> np.uint64(32)
+    return wanted
 
 
 @kernel
@@ -42,35 +45,27 @@ def _find_or_add(
     offsets: np.ndarray,
     text: np.ndarray,
 ) -> tuple[np.ndarray, int]:
-    """Linear probing. A slot holds the hash and the row plus one; names settle equal hashes."""
-    hashes = _hashes(offsets, text)
-    wrap, last = len(slots) - 1, len(hashes) - 1
-    rows = np.empty(len(hashes), np.int32)
-    for i in range(len(hashes)):
-        # A lookup is three dependent loads, each asked for a stage earlier than the next.
-        prefetch(slots, hashes[min(i + 3 * LOOKAHEAD, last)] & wrap)
-        prefetch(starts, slots[hashes[min(i + 2 * LOOKAHEAD, last)] & wrap] & _ROW_MASK)
-        likely = slots[hashes[min(i + LOOKAHEAD, last)] & wrap] & _ROW_MASK
-        prefetch(names, starts[max(likely - 1, 0)])
-
-        begin, size = offsets[i], offsets[i + 1] - offsets[i]
-        slot = hashes[i] & wrap
-        while slots[slot]:
-            row = (slots[slot] & _ROW_MASK) - 1
-            if slots[slot] >> _ROW_BITS == hashes[i] and starts[row + 1] - starts[row] == size:
-                same, start = 0, starts[row]
-                while same < size and names[start + same] == text[begin + same]:
-                    same += 1
-                if same == size:
-                    break
-            slot = (slot + 1) & wrap
-        if not slots[slot]:
+    """Linear probing. New names are appended to `names`."""
+    wanted = _hashed(offsets, text)
+    wrap, last = len(slots) - 1, len(wanted) - 1
+    rows = np.empty(len(wanted), np.int32)
+    for i in range(len(wanted)):
+        prefetch(slots, np.int64(wanted[min(i + 2 * LOOKAHEAD, last)]["hash"]) & wrap)
+        value, check = wanted[i]["hash"], wanted[i]["check"]
+        at = np.int64(value) & wrap
+        while slots[at]["row_plus_one"] and (slots[at]["hash"], slots[at]["check"]) != (
+            value,
+            check,
+        ):
+            at = (at + 1) & wrap
+        if not slots[at]["row_plus_one"]:
+            size = offsets[i + 1] - offsets[i]
             for k in range(size):
-                names[starts[count] + k] = text[begin + k]
+                names[starts[count] + k] = text[offsets[i] + k]
             starts[count + 1] = starts[count] + size
             count += 1
-            slots[slot] = hashes[i] << _ROW_BITS | count
-        rows[i] = (slots[slot] & _ROW_MASK) - 1
+            slots[at]["hash"], slots[at]["check"], slots[at]["row_plus_one"] = value, check, count
+        rows[i] = slots[at]["row_plus_one"] - 1
     return rows, count
 
 
@@ -81,7 +76,7 @@ class Subjects:
         self._arrays = {name: np.zeros(1, dtype) for name, dtype in dtypes.items()}
         self._starts = np.zeros(1, np.int64)
         self._names = np.zeros(1, np.uint8)
-        self._slots = np.zeros(1, np.int64)
+        self._slots = np.zeros(1, _SLOT)
         self._count = 0
 
     def __len__(self) -> int:
@@ -95,7 +90,7 @@ class Subjects:
         most = self._count + len(ids)
         self._starts = grown(self._starts, most + 1)
         self._names = grown(self._names, self._starts[self._count] + offsets[-1] - offsets[0])
-        if 2 * most > len(self._slots):
+        if 3 * most > 2 * len(self._slots):
             self._reindex(most)
         rows, self._count = _find_or_add(
             self._slots, self._starts, self._names, self._count, offsets, text
@@ -120,7 +115,7 @@ class Subjects:
         self._reindex(self._count)
 
     def _reindex(self, capacity: int) -> None:
-        self._slots = np.zeros(1 << (2 * capacity).bit_length(), np.int64)
+        self._slots = np.zeros(1 << (3 * capacity // 2).bit_length(), _SLOT)
         offsets, text = self._starts[: self._count + 1].astype(np.int32), self._names.view()
         # With the types of Arrow's buffers, the kernel needs no second compilation.
         offsets.flags.writeable = text.flags.writeable = False

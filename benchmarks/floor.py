@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaConsumer
 from gridwarden.events.columns import arrow_schema
 from gridwarden.events.readings import Reading
 from gridwarden.streams.codecs.arrow_records import STREAM_MAGIC, read_table
-from gridwarden.streams.source import FETCH_OPTIONS
+from gridwarden.streams.source import FETCH_OPTIONS, tune_memory_for_batches
 
 _PARSE = pyarrow.json.ParseOptions(arrow_schema(Reading), unexpected_field_behavior="ignore")
 
@@ -34,4 +34,5 @@ async def _consume(kafka: str, topic: str, decoded: Synchronized) -> None:
 
 def run(kafka: str, topic: str, decoded: Synchronized) -> None:
     """Count decoded readings in `decoded` until terminated."""
+    tune_memory_for_batches()
     asyncio.run(_consume(kafka, topic, decoded))

@@ -85,7 +85,7 @@ class Bench:
         self._floor = spawning.Process(target=floor.run, args=(kafka, self._topic, self._decoded))
         self._floor.start()
         stack.callback(self._floor.terminate)
-        self._producer = Producer({"bootstrap.servers": kafka, "linger.ms": 1000})
+        self._producer = Producer({"bootstrap.servers": kafka, "linger.ms": 1000, "log_level": 0})
         self._ends = dict.fromkeys(range(PARTITIONS), 0)
 
     def cost(self, form: str, readings: int) -> np.ndarray:

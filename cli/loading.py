@@ -40,7 +40,7 @@ def load(inputs: Inputs) -> dict[str, Loaded]:
     given = {stream: getattr(inputs, name) for name, stream in STREAMS.items()}
     if not any(given.values()):
         raise InputError(f"name a file with {' or '.join(f'--{name}' for name in STREAMS)}")
-    options = _file_options(inputs)
+    options = file_options(inputs)
     loaded = {
         stream.name: _load(stream, paths, options) for stream, paths in given.items() if paths
     }
@@ -65,7 +65,7 @@ def tables(loaded: dict[str, Loaded], inputs: Inputs) -> dict[str, pa.Table]:
     return {TOPOLOGY.name: topology} | events
 
 
-def _file_options(inputs: Inputs) -> FileOptions:
+def file_options(inputs: Inputs) -> FileOptions:
     pairs = [text.rpartition("=") for text in inputs.columns or []]
     for column, sign, field in pairs:
         if not (column and field):

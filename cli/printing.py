@@ -4,16 +4,15 @@ import logging
 import sys
 from collections.abc import Iterable
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from gridwarden.events.outputs import Alert, DeadLetter, Verdict
+from gridwarden.events.outputs import Alert, DeadLetter, Output, Verdict
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-Result = Alert | Verdict | DeadLetter
 
-_HEADINGS = {
+_HEADINGS: dict[type[Output], dict[str, int]] = {
     Alert: {"Time (UTC)": 19, "State": 7, "Severity": 8, "Kind": 13, "Subject": 12, "Evidence": 0},
     Verdict: {"Time (UTC)": 19, "Subject": 12, "Verdict": 13, "Probability": 0},
     DeadLetter: {"Topic": 20, "Position": 14, "Reason": 9, "Detail": 0},
@@ -37,7 +36,7 @@ def log_to_stderr(layout: str = "%(message)s", level: str = "info") -> None:
     logging.getLogger("gridwarden").setLevel(level.upper())
 
 
-def _cells(result: Result) -> tuple[list[str], str]:
+def _cells(result: Any) -> tuple[list[str], str]:
     if isinstance(result, DeadLetter):
         position = [result.partition, result.offset, *([] if result.row is None else [result.row])]
         return [result.topic, ":".join(map(str, position)), result.reason, result.detail], ""
@@ -56,7 +55,7 @@ def _print_row(console: "Console", cells: Iterable[str], widths: Iterable[int], 
 
 
 @cache
-def _table_of(kind: type[Result]) -> "Console":
+def _table_of(kind: type[Output]) -> "Console":
     """The terminal, with the headings printed before the first row."""
     from rich.console import Console
 
@@ -65,7 +64,7 @@ def _table_of(kind: type[Result]) -> "Console":
     return console
 
 
-def show(results: Iterable[Result]) -> None:
+def show(results: Iterable[Output]) -> None:
     on_terminal = sys.stdout.isatty()
     for result in results:
         if on_terminal:
@@ -76,7 +75,7 @@ def show(results: Iterable[Result]) -> None:
     sys.stdout.flush()
 
 
-def show_live(results: Iterable[Result]) -> None:
+def show_live(results: Iterable[Output]) -> None:
     """Flush each result, since the next may be hours away."""
     for result in results:
         show([result])

@@ -8,7 +8,9 @@ from pydantic import (
     AfterValidator,
     AwareDatetime,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
+    Field,
     StringConstraints,
     ValidationError,
 )
@@ -17,6 +19,7 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 EARLIEST_TIME = datetime(1990, 1, 1, tzinfo=UTC)
 LATEST_TIME = datetime(2200, 1, 1, tzinfo=UTC)
 MAX_ID_LENGTH = 128
+MAX_ATTRIBUTES = 500
 MICROSECOND = timedelta(microseconds=1)
 
 
@@ -37,6 +40,24 @@ def _from_a_set_clock(time: datetime) -> datetime:
     return time.astimezone(UTC)
 
 
+def _as_text(attributes: object) -> object:
+    """One spelling for each value, so that 18, 18.0 and a file's "18" are the same attribute."""
+    if not isinstance(attributes, dict):
+        return {} if attributes is None else attributes
+    texts = {}
+    for name, value in attributes.items():
+        if isinstance(value, float):
+            if value == value:
+                texts[name] = repr(float(value) + 0.0).removesuffix(".0")
+        elif isinstance(value, int):
+            texts[name] = str(value).lower()
+        elif value is not None and value != "":
+            texts[name] = value
+    return texts
+
+
+Attributes = Annotated[dict[str, str], Field(max_length=MAX_ATTRIBUTES), BeforeValidator(_as_text)]
+"""An event's free columns: text, numbers or flags, all kept as text. Nulls are left out."""
 Identifier = Annotated[str, StringConstraints(min_length=1, max_length=MAX_ID_LENGTH)]
 Time = Annotated[AwareDatetime, AfterValidator(_from_a_set_clock)]
 

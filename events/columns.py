@@ -4,12 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import AwareDatetime, ValidationError
+from pydantic_core import from_json, to_json
 
 from gridwarden.events.base import (
     EARLIEST_TIME,
@@ -22,7 +23,16 @@ from gridwarden.events.base import (
 )
 
 TIMESTAMP = pa.timestamp("us", tz="UTC")
-_ARROW_TYPES = {str: pa.string(), float: pa.float64(), AwareDatetime: TIMESTAMP}
+ATTRIBUTES = pa.map_(pa.string(), pa.string())
+_ARROW_TYPES = {
+    str: pa.string(),
+    float: pa.float64(),
+    int: pa.int64(),
+    bool: pa.bool_(),
+    AwareDatetime: TIMESTAMP,
+}
+_AS_JSON = {b"encoding": b"json"}
+AnyEvent = TypeVar("AnyEvent", bound=Event)
 
 
 class Rejection(NamedTuple):
@@ -36,10 +46,14 @@ class Rejection(NamedTuple):
 
 
 def _plain_type(annotation: Any) -> Any:
+    """The one type under optionals, annotations and literals; None if there are several."""
     origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin in (Union, UnionType, Annotated):
-        return _plain_type(next(argument for argument in arguments if argument is not NoneType))
-    return type(arguments[0]) if origin is Literal else annotation
+    if origin is Annotated:
+        return _plain_type(arguments[0])
+    if origin in (Union, UnionType):
+        kinds = {_plain_type(argument) for argument in arguments if argument is not NoneType}
+        return kinds.pop() if len(kinds) == 1 else None
+    return type(arguments[0]) if origin is Literal else origin or annotation
 
 
 @cache
@@ -54,12 +68,18 @@ def measurements(model: type[Event]) -> dict[str, Measured]:
 
 @cache
 def arrow_schema(model: type[Event]) -> pa.Schema:
-    """Measurements are 32-bit: seven digits exceed any meter's accuracy at half the bytes."""
-    return pa.schema(
-        (name, pa.float32())
-        if name in measurements(model)
-        else (name, _ARROW_TYPES[_plain_type(field.annotation)])
+    """Measurements are 32-bit: seven digits exceed any meter's accuracy at half the bytes.
+
+    A field that is nested, or may have several types, is kept as JSON text.
+    """
+    fixed = dict.fromkeys(measurements(model), pa.float32()) | {"attributes": ATTRIBUTES}
+    types = {
+        name: fixed.get(name) or _ARROW_TYPES.get(_plain_type(field.annotation))
         for name, field in model.model_fields.items()
+    }
+    return pa.schema(
+        pa.field(name, kind) if kind else pa.field(name, pa.string(), metadata=_AS_JSON)
+        for name, kind in types.items()
     )
 
 
@@ -69,31 +89,47 @@ def checked_by_column(model: type[Event]) -> bool:
 
     `suspect_rows` can then vouch for rows without building each event.
     """
-    return all(
-        name in measurements(model) or field.is_required()
-        for name, field in model.model_fields.items()
-    )
+    others = model.model_fields.keys() - measurements(model).keys()
+    return bool(measurements(model)) and all(model.model_fields[n].is_required() for n in others)
 
 
 def to_table(model: type[Event], events: Sequence[Event]) -> pa.Table:
-    schema = arrow_schema(model)
-    return pa.table(
-        [
-            pa.array([getattr(event, field.name) for event in events], field.type)
-            for field in schema
-        ],
-        schema=schema,
-    )
+    schema, columns = arrow_schema(model), []
+    for field in schema:
+        values = [getattr(event, field.name) for event in events]
+        if field.metadata == _AS_JSON:
+            values = [None if value is None else to_json(value) for value in values]
+        columns.append(pa.array(values, field.type))
+    return pa.table(columns, schema=schema)
 
 
 def to_dicts(table: pa.Table) -> Iterator[dict[str, Any]]:
     """Rows without their unknown fields, and with 231.4 rather than 231.39999389648438."""
-    columns = [
-        column.cast(pa.string()).cast(pa.float64()) if column.type == pa.float32() else column
-        for column in table.columns
-    ]
-    for row in pa.table(columns, names=table.column_names).to_pylist():
-        yield {name: value for name, value in row.items() if value is not None}
+    names = table.column_names
+    for row in zip(*map(_to_values, table.schema, table.columns), strict=True):
+        pairs = zip(names, row, strict=True)
+        yield {name: value for name, value in pairs if value is not None}
+
+
+def _to_values(field: pa.Field, column: pa.ChunkedArray) -> list[Any]:
+    if field.type == pa.float32():
+        column = column.cast(pa.string()).cast(pa.float64())
+    values: list[Any] = column.to_pylist()
+    if field.type == ATTRIBUTES:
+        return [None if pairs is None else dict(pairs) for pairs in values]
+    return list(map(_from_json, values)) if field.metadata == _AS_JSON else values
+
+
+def _from_json(text: str | None) -> Any:
+    try:
+        return None if text is None else from_json(text)
+    except ValueError:
+        # A file's cell holds a plain word without quotes.
+        return text
+
+
+def to_events(model: type[AnyEvent], table: pa.Table) -> list[AnyEvent]:
+    return [model.model_validate(row) for row in to_dicts(table)]
 
 
 def suspect_rows(model: type[Event], table: pa.Table) -> np.ndarray:
@@ -144,9 +180,16 @@ def kept_rows(count: int, rejections: Iterable[Rejection]) -> np.ndarray:
     return np.delete(np.arange(count), [rejection.position for rejection in rejections])
 
 
+def contiguous(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """`combine_chunks` would copy even a single chunk."""
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def text_buffers(column: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     """Read-only offsets and bytes of a text column, for compiled loops."""
-    array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    array = contiguous(column)
     _, offset_buffer, text_buffer = array.buffers()
     offsets = np.frombuffer(offset_buffer, np.int32, len(array) + 1, 4 * array.offset)
     text = np.frombuffer(text_buffer or b"", np.uint8)

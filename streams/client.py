@@ -1,12 +1,12 @@
 """Publish events and follow alerts from Python."""
 
-import json
 import math
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from datetime import datetime
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -21,6 +21,7 @@ from confluent_kafka import (
     TopicPartition,
 )
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from gridwarden.events.base import Event, describe
 from gridwarden.events.columns import check_rows, to_dicts, to_table
@@ -30,7 +31,7 @@ from gridwarden.streams.cluster import Cluster, librdkafka_options
 from gridwarden.streams.codecs import arrow_records
 from gridwarden.streams.outages import log
 from gridwarden.streams.settings import load_settings
-from gridwarden.streams.topics import Stream, Topics, stream_named
+from gridwarden.streams.topics import TOPOLOGY, Stream, Topics, stream_named, stream_of_change
 
 Followed = TypeVar("Followed", Alert, DeadLetter)
 Events: TypeAlias = Event | Mapping[str, Any] | Iterable[Event | Mapping[str, Any]] | pa.Table
@@ -88,12 +89,13 @@ class Client:
         They may be dicts, event models, an Arrow table or a data frame. If one is invalid, none
         is sent and InputError says which. Sending again after UnreachableError is safe.
         """
-        target = stream_named(stream)
-        table, topic = _checked_table(target, events), self._topics.of(target)
+        checked = _checked_tables(stream_named(stream), events)
+        topic = self._topics.of(stream_named(stream))
         partitions = self._ensure([topic], self._settings.timeout)[topic]
-        for start in range(0, table.num_rows, _ROWS_AT_ONCE):
-            self._send(topic, _records(target, table.slice(start, _ROWS_AT_ONCE), partitions))
-        return table.num_rows
+        for target, table in checked:
+            for start in range(0, table.num_rows, _ROWS_AT_ONCE):
+                self._send(topic, _records(target, table.slice(start, _ROWS_AT_ONCE), partitions))
+        return sum(table.num_rows for _, table in checked)
 
     def subscribe(
         self,
@@ -216,26 +218,31 @@ class Client:
                 deadline = time.monotonic() + timeout
 
 
-def _checked_table(stream: Stream, events: Events) -> pa.Table:
+def _checked_tables(stream: Stream, events: Events) -> list[tuple[Stream, pa.Table]]:
+    """More than one only for topology, whose changes are of several streams."""
     if hasattr(events, "__arrow_c_stream__"):
         table = arrow_records.conform(stream.model, pa.table(events))
         for position, _, detail in check_rows(stream.model, table):
             raise InputError(f"row {position} of {stream.name}: {detail}")
-        return table
+        return [(stream, table)]
     checked = []
     for position, event in enumerate([events] if isinstance(events, Event | Mapping) else events):
+        target = stream_of_change(event) if stream is TOPOLOGY else stream
         try:
-            checked.append(stream.model.model_validate(event))
+            checked.append((target, target.model.model_validate(event)))
         except ValidationError as error:
             raise InputError(f"event {position} of {stream.name}: {describe(error)}") from None
-    return to_table(stream.model, checked)
+    return [
+        (target, to_table(target.model, [event for _, event in run]))
+        for target, run in groupby(checked, itemgetter(0))
+    ]
 
 
 def _records(stream: Stream, table: pa.Table, partitions: int) -> Iterator[tuple[str, bytes]]:
     """Keys and values. An Arrow record holds one partition's rows and has the first one's key."""
     if not stream.takes_arrow or table.num_rows < _LEAST_ROWS_FOR_ARROW:
         for event in to_dicts(table):
-            yield event[stream.key], json.dumps(event, default=datetime.isoformat).encode()
+            yield event.get(stream.key or "", stream.name), to_json(event, inf_nan_mode="constants")
         return
     from gridwarden.streams.partitioning import partitions_of  # subscribers need no numba
 

@@ -1,16 +1,19 @@
 """Reads a fixed set of partitions from offsets that the caller keeps."""
 
 import asyncio
+import gc
 import time
 from bisect import bisect_left
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.errors import OffsetOutOfRangeError
 
 from gridwarden.events.errors import GridwardenError
+from gridwarden.streams.codecs import Record
 from gridwarden.streams.settings import Settings
 
 Log: TypeAlias = TopicPartition
@@ -35,6 +38,23 @@ def aiokafka_options(settings: Settings) -> dict[str, Any]:
     }
 
 
+def tune_memory_for_batches() -> None:
+    # A batch is thousands of new objects, and each 700 would start a collection.
+    gc.freeze()
+    gc.set_threshold(200_000)
+    # Having freed a block this large, glibc reuses smaller ones rather than mapping new pages.
+    bytes(12 * 2**20)
+
+
+def skip_record_wrappers() -> None:
+    """Have aiokafka hand over its compiled records as they are, in this whole process.
+
+    Copying each into a `ConsumerRecord` is half the cost of fetching. There is no option for it,
+    which is one reason why aiokafka's version is pinned.
+    """
+    PartitionRecords._consumer_record = lambda _self, _log, record: record
+
+
 def log_name(log: Log) -> str:
     return f"{log.topic}/{log.partition}"
 
@@ -45,7 +65,7 @@ class Fetched(NamedTuple):
     log: Log
     start: int
     end: int
-    records: Sequence[ConsumerRecord]
+    records: Sequence[Record]
 
 
 class Source:
@@ -65,7 +85,7 @@ class Source:
         """Ranges that retention deleted before they were read. The caller empties it."""
         self._first_ends: dict[Log, int] = {}
         self._first_read_at = self._polled_at = time.monotonic()
-        self._unread: dict[Log, list[ConsumerRecord]] = {}
+        self._unread: dict[Log, list[Record]] = {}
 
     async def open(self, offsets: Mapping[Log, int]) -> None:
         """Start at these offsets, and at the beginning of the other logs."""
@@ -84,8 +104,8 @@ class Source:
             self._consumer.seek(log, offset)
             self.offsets[log] = offset
 
-    async def ends(self, logs: Iterable[Log]) -> dict[Log, int]:
-        return await self._consumer.end_offsets(list(logs))
+    async def ends(self, logs: Sequence[Log]) -> dict[Log, int]:
+        return await self._consumer.end_offsets(logs) if logs else {}
 
     async def show_offsets(self, offsets: Mapping[Log, int]) -> None:
         await self._consumer.commit(dict(offsets))
@@ -109,7 +129,7 @@ class Source:
             ahead += await self._poll(self._first)
         return ahead + others
 
-    async def reread(self, log: Log, start: int, end: int) -> AsyncIterator[list[ConsumerRecord]]:
+    async def reread(self, log: Log, start: int, end: int) -> AsyncIterator[list[Record]]:
         """The records in a range. One log's ranges must be asked for in rising order."""
         offset = attrgetter("offset")
         while True:

@@ -1,7 +1,11 @@
 """The input streams, and the names of all topics."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
 
 from gridwarden.events.base import Event
 from gridwarden.events.errors import InputError
@@ -13,26 +17,47 @@ from gridwarden.events.topology import MeterChange
 class Stream:
     name: str
     model: type[Event]
-    key: str
-    """The field whose value keys a record."""
-    example: dict[str, Any] = field(compare=False)
+    key: str | None
+    """The field whose value keys a record. Without one, all records share a partition."""
     takes_arrow: bool = False
+    max_bytes: int = 64 * 1024
+    """Of one JSON record."""
+    example: dict[str, Any] | None = field(default=None, compare=False)
+    """An event that takes a processor through all of its compiled code."""
+
+    @cached_property
+    def change_types(self) -> tuple[str, ...]:
+        """Streams of changes share the `topology` topic, and their `type` tells them apart."""
+        kind = self.model.model_fields.get("type")
+        return get_args(kind.annotation) if kind else ()
 
 
-TOPOLOGY = Stream(
-    "topology",
-    MeterChange,
-    "meter_id",
-    {"meter_id": "M-1", "nominal_voltage": 230, "wiring": "four_wire"},
-)
+TOPOLOGY = Stream("topology", MeterChange, "meter_id", example={"meter_id": "M-1"})
 READINGS = Stream(
     "readings",
     Reading,
     "meter_id",
-    {"meter_id": "M-1", "time": "2027-01-02T08:00:00Z", "ua": 231.0, "ub": 229.4, "uc": 0.0},
     takes_arrow=True,
+    example={"meter_id": "M-1", "time": "2027-01-02T08:00:00Z", "ua": 231.0},
 )
 STREAMS = {stream.name: stream for stream in (TOPOLOGY, READINGS)}
+_BY_CHANGE_TYPE = {kind: stream for stream in STREAMS.values() for kind in stream.change_types}
+
+
+class _Typed(BaseModel):
+    type: str = ""
+
+
+def stream_of_change(change: bytes | Mapping[str, Any] | Event) -> Stream:
+    """Whatever has no known type is taken for a meter's change, and refused as one."""
+    try:
+        if isinstance(change, bytes):
+            return _BY_CHANGE_TYPE.get(_Typed.model_validate_json(change).type, TOPOLOGY)
+        return _BY_CHANGE_TYPE.get(
+            _Typed.model_validate(change, from_attributes=True).type, TOPOLOGY
+        )
+    except ValidationError:
+        return TOPOLOGY
 
 
 def stream_named(name: str) -> Stream:
@@ -46,7 +71,7 @@ class Topics:
     prefix: str
 
     def of(self, stream: Stream) -> str:
-        return f"{self.prefix}.{stream.name}"
+        return f"{self.prefix}.{TOPOLOGY.name if stream.change_types else stream.name}"
 
     def alerts(self, source: str) -> str:
         return f"{self.prefix}.alerts.{source}"

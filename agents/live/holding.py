@@ -21,12 +21,15 @@ class Holding:
         self._by_subject = by_subject
         self._held: dict[str, list[pa.Table]] = {}
         self._count = 0
+        self.arrivals = 0
+        """How many events have ever been added."""
 
     def __len__(self) -> int:
         return self._count
 
-    def add(self, stream: str, traced: pa.Table, offset: int) -> None:
-        arrived = pa.repeat(pa.scalar(offset, pa.int64()), traced.num_rows)
+    def add(self, stream: str, traced: pa.Table) -> None:
+        arrived = pa.array(np.arange(self.arrivals, self.arrivals + traced.num_rows))
+        self.arrivals += traced.num_rows
         self._held.setdefault(stream, []).append(traced.append_column(_ARRIVED, arrived))
         self._count += traced.num_rows
 
@@ -57,7 +60,7 @@ class Holding:
         return released
 
     def state(self) -> dict[str, np.ndarray]:
-        return {
+        return {_ARRIVED: np.array([self.arrivals])} | {
             _STATE + stream: np.frombuffer(arrow_records.write_table(pa.concat_tables(parts)), "u1")
             for stream, parts in self._held.items()
         }
@@ -68,4 +71,5 @@ class Holding:
             for name, array in state.items()
             if name.startswith(_STATE)
         }
+        self.arrivals = int(state[_ARRIVED][0])
         self._count = sum(parts[0].num_rows for parts in self._held.values())

@@ -9,9 +9,9 @@ from typing import Any
 
 from gridwarden.streams.source import Fetched
 
-READ, RELEASE, TICK = "read", "release", "tick"
+READ, RELEASE, TICK, FINISH = "read", "release", "tick", "finish"
 Step = list[Any]
-"""[READ, topic, partition, start, end], [RELEASE, arrived, sent] or [TICK, now, since]."""
+"""[READ, topic, partition, start, end], or the name and arguments of a method of `Shard`."""
 
 
 class Journal:

@@ -7,7 +7,7 @@ from gridwarden.events.outputs import SOURCES
 from gridwarden.streams.cluster import Cluster
 from gridwarden.streams.settings import Settings
 from gridwarden.streams.source import Log
-from gridwarden.streams.topics import TOPOLOGY, Stream, Topics
+from gridwarden.streams.topics import Stream, Topics
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Layout:
     def ensure(cls, job: Job, cluster: Cluster, settings: Settings, patience: float) -> "Layout":
         """Create the job's missing topics. The inbox's partitions fix its number of shards."""
         topics = Topics(settings.prefix)
-        inputs = [topics.of(stream) for stream in (*job.streams, TOPOLOGY)]
+        inputs = [topics.of(stream) for stream in job.inputs]
         outputs = [*map(topics.alerts, SOURCES), topics.verdicts, topics.dead_letters]
         counts = cluster.ensure(dict.fromkeys(inputs + outputs, settings.partitions), patience)
         inbox = {topics.inbox(job.name): counts[inputs[0]] if job.sharded else 1}
@@ -43,4 +43,4 @@ class Layout:
         return [log for log in self.logs(*self.job.streams) if log.partition % self.shards == shard]
 
     def stream_of(self, topic: str) -> Stream:
-        return next(s for s in (*self.job.streams, TOPOLOGY) if self.topics.of(s) == topic)
+        return next(s for s in self.job.inputs if self.topics.of(s) == topic)

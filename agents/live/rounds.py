@@ -45,7 +45,7 @@ class Rounds:
         self._ticks_owed = _TICKS_AFTER_A_CHANGE
 
     async def next(self) -> Round:
-        arrived_before = self._source.offsets[self._inbox]
+        arrived_before = self._shard.holding.arrivals
         if (pulse := self._shard.processor.pulse()) and pulse != self._pulse:
             await self._store.share_pulse(pulse)
             self._pulse = pulse

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,10 +14,11 @@ from aiokafka import AIOKafkaProducer
 from redis.asyncio import Redis
 
 from gridwarden.agents.jobs import Factory
-from gridwarden.agents.live.journal import READ, RELEASE, TICK, Journal, Step
+from gridwarden.agents.live.journal import FINISH, READ, RELEASE, TICK, Journal, Step
 from gridwarden.agents.live.layout import Layout
 from gridwarden.agents.live.rounds import EVERYTHING, Round, Rounds
 from gridwarden.agents.live.shard import Effects, Shard
+from gridwarden.agents.live.slow_jobs import SlowJobs
 from gridwarden.events.outputs import Alert, ModelVersion, stable_id
 from gridwarden.streams import sink
 from gridwarden.streams.outages import log
@@ -44,6 +46,7 @@ class Shared:
     redis: Redis
     one_snapshot: asyncio.Lock
     """A snapshot is a copy of a shard's memory, so a worker holds one at a time."""
+    pool: ProcessPoolExecutor
 
 
 Decide = Callable[[Callable[[], None]], Awaitable[None]]
@@ -57,10 +60,13 @@ class Runner:
         self, shared: Shared, layout: Layout, number: int, factory: Factory, decide: Decide
     ) -> None:
         self._shared, self._layout, self._decide = shared, layout, decide
-        self._inbox, self._topology = layout.inbox(number), layout.logs(TOPOLOGY)
-        self._logs = [*self._topology, self._inbox, *layout.own_logs(number)]
-        reads_topology_for_all = layout.job.reports_topology and number == 0
-        self._shown_logs = self._logs[0 if reads_topology_for_all else len(self._topology) :]
+        changes, self._inbox = layout.job.changes, layout.inbox(number)
+        self._topology = layout.logs(changes) if changes else []
+        self._shown_logs = [self._inbox, *layout.own_logs(number)]
+        self._logs = self._topology + self._shown_logs
+        # All shards read the topology, but a group has one offset for each partition.
+        if changes is TOPOLOGY and number == 0:
+            self._shown_logs = self._logs
         self._name = f"{layout.job.name} shard {number}"
         self._shard = Shard(layout, number, factory(False))
         settings = shared.settings
@@ -68,10 +74,13 @@ class Runner:
             shared.redis, settings.prefix, layout.job.name, number, layout.shards
         )
         self._source = Source(settings, self._logs, first=self._topology)
-        self._producer = AIOKafkaProducer(acks="all", linger_ms=1, **aiokafka_options(settings))
+        self._producer = AIOKafkaProducer(
+            acks="all", max_batch_size=512 * 1024, **aiokafka_options(settings)
+        )
         self._rounds = Rounds(
             layout, self._inbox, self._shard, self._source, self._store, settings.reorder_wait
         )
+        self._slow_jobs = SlowJobs(self._shard.processor, shared.pool)
         self._progress, self._journal = Progress(), Journal({}, 0)
         self._shown: dict[Log, int] = {}
         self._unsaved_events, self._saved_bytes, self._saved_at = 0, 0, time.monotonic()
@@ -80,6 +89,7 @@ class Runner:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._source.close)
             stack.push_async_callback(self._producer.stop)
+            stack.callback(self._slow_jobs.cancel)
             await self._producer.start()
             await self._recover(await self._store.claim())
             log.info("Serving %s.", self._name)
@@ -132,7 +142,7 @@ class Runner:
                     self._unsaved_events += self._shard.take_effects().events
                     await asyncio.sleep(0)  # leases must be renewed meanwhile
             else:
-                (self._shard.release if kind == RELEASE else self._shard.tick)(*details)
+                getattr(self._shard, kind)(*details)
         self._shard.take_effects()
 
     async def _serve(self, tasks: asyncio.TaskGroup) -> None:
@@ -144,8 +154,9 @@ class Runner:
                 # An idle shard would not otherwise learn that Redis has lost its commits.
                 await self._store.check_fence()
                 coming = tasks.create_task(self._next_round())
-            if fetched or due.release or due.tick or self._source.lost:
-                await self._decide(partial(self._apply, fetched, due))
+            steps = self._steps(due)
+            if fetched or steps or self._source.lost:
+                await self._decide(partial(self._apply, fetched, steps))
                 effects = self._shard.take_effects()
                 effects.outputs += self._losses("data_lost", "were deleted before they were read")
                 await self._commit(effects)
@@ -162,36 +173,40 @@ class Runner:
             self._shown = offsets
         return coming
 
-    def _apply(self, fetched: Sequence[Fetched], due: Round) -> None:
+    def _steps(self, due: Round) -> list[Step]:
+        overfull = len(self._shard.holding) > _MOST_HELD
+        release = (EVERYTHING, EVERYTHING) if overfull else due.release
+        steps = [(RELEASE, release), (TICK, due.tick)]
+        finished = [[FINISH, *result] for result in self._slow_jobs.take_results()]
+        return [[kind, *details] for kind, details in steps if details] + finished
+
+    def _apply(self, fetched: Sequence[Fetched], steps: Sequence[Step]) -> None:
         for part in fetched:
             self._journal.add_read(part)
             self._shard.read(part.log, part.records)
             if part.records:
                 self._progress.sent[log_name(part.log)] = part.records[-1].timestamp or 0
-        overfull = len(self._shard.holding) > _MOST_HELD
-        if release := (EVERYTHING, EVERYTHING) if overfull else due.release:
-            self._journal.add([RELEASE, *release])
-            self._shard.release(*release)
-        if due.tick:
-            self._journal.add([TICK, *due.tick])
-            self._shard.tick(*due.tick)
-        if self._shard.effects.events or release:
+        for kind, *details in steps:
+            self._journal.add([kind, *details])
+            getattr(self._shard, kind)(*details)
+        if fetched or any(kind == RELEASE for kind, *_ in steps):
             self._rounds.note_events()
 
     async def _commit(self, effects: Effects) -> None:
         await asyncio.gather(*map(self._forward, effects.forwards, effects.forwards.values()))
         messages = [sink.to_message(self._layout.topics, output) for output in effects.outputs]
         episodes = {
-            output.episode: "" if output.state == "cleared" else message.value
+            output.episode: None if output.state == "cleared" else message.value
             for output, message in zip(effects.outputs, messages, strict=True)
             if isinstance(output, Alert) and output.source != "system"
         }
         offsets = {log_name(part): offset for part, offset in self._source.offsets.items()}
         progress = Progress(offsets=offsets, sent=self._progress.sent)
         steps = self._journal.take_uncommitted()
-        entry = await self._store.commit(progress, steps, episodes, messages)
+        entry = await self._store.commit(progress, steps, episodes, effects.views, messages)
         self._progress = progress
         self._unsaved_events += effects.events
+        self._slow_jobs.start_outstanding()
         if messages:
             await self._relay(entry, messages)
 

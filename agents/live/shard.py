@@ -8,20 +8,19 @@ from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
-from aiokafka import ConsumerRecord
 
 from gridwarden.agents.live.holding import Holding
 from gridwarden.agents.live.layout import Layout
 from gridwarden.agents.processor import Outcome, Processor, Tick
 from gridwarden.events.columns import Rejection
-from gridwarden.events.outputs import Alert, DeadLetter, Verdict
-from gridwarden.streams.codecs import arrow_records
+from gridwarden.events.outputs import Output
+from gridwarden.streams.codecs import Record, arrow_records
 from gridwarden.streams.codecs.decoding import Decoded, decode
 from gridwarden.streams.codecs.origins import PARTITION, POSITION, TOPIC, dead_letters
 from gridwarden.streams.outages import log
 from gridwarden.streams.partitioning import partitions_of
 from gridwarden.streams.source import Log, log_name
-from gridwarden.streams.topics import TOPOLOGY
+from gridwarden.streams.topics import Stream
 
 _KEYED = "_keyed"
 
@@ -30,8 +29,9 @@ _KEYED = "_keyed"
 class Effects:
     """What steps gave rise to. Forwards must be in Kafka before the rest is committed."""
 
-    outputs: list[Alert | Verdict | DeadLetter] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list)
     forwards: dict[int, list[bytes]] = field(default_factory=dict)
+    views: dict[str, str | None] = field(default_factory=dict)
     events: int = 0
 
 
@@ -40,7 +40,7 @@ class Shard:
 
     def __init__(self, layout: Layout, number: int, processor: Processor) -> None:
         self._layout, self._number, self.processor = layout, number, processor
-        self.holding = Holding(by_subject=layout.job.sharded)
+        self.holding = Holding(by_subject=not layout.job.one_order)
         # Forwarding is at least once, and in rising order for each partition.
         self._forwarded_up_to: dict[str, int] = {}
         self.effects = Effects()
@@ -49,30 +49,32 @@ class Shard:
         effects, self.effects = self.effects, Effects()
         return effects
 
-    def read(self, source: Log, records: Sequence[ConsumerRecord]) -> None:
+    def read(self, source: Log, records: Sequence[Record]) -> None:
         if not records:
             return
         if source == self._layout.inbox(self._number):
             self._read_inbox(records)
             return
         stream = self._layout.stream_of(source.topic)
-        decoded = decode(stream, records)
+        decoded = decode(stream, source, records)
         self.effects.events += decoded.table.num_rows + len(decoded.dead_letters)
-        if stream is TOPOLOGY:
-            if self._layout.job.reports_topology and self._number == 0:
-                self.effects.outputs += decoded.dead_letters
-            shards = self._shards_of(decoded.table[stream.key])
+        shards = self._shards_of(stream, decoded.table)
+        if stream.change_types:
+            # Every shard reads every change, and one of them reports the unreadable ones.
+            self.effects.outputs += decoded.dead_letters if self._number == 0 else []
             self._process_decoded(stream.name, decoded, shards == self._number)
             return
         self.effects.outputs += decoded.dead_letters
-        shards = self._shards_of(decoded.table[stream.key])
-        # With one shard, events of all partitions and streams must be put in one order.
-        keyed = decoded.keyed(stream.key, shards) & self._layout.job.sharded
+        keyed = np.zeros(len(shards), bool)
+        if stream.key and not self._layout.job.one_order:
+            keyed = decoded.keyed(stream.key, shards)
         at_home = keyed & (shards == self._number)
         self._process_decoded(stream.name, decoded, at_home)
-        if not at_home.all():
-            for shard in np.unique(shards[~at_home]).tolist():
-                rows = np.flatnonzero(~at_home & (shards == shard))
+        for shard in np.unique(shards[~at_home]).tolist():
+            rows = np.flatnonzero(~at_home & (shards == shard))
+            if shard == self._number:
+                self.holding.add(stream.name, decoded.traced(rows))
+            else:
                 strays = decoded.traced(rows).append_column(_KEYED, pa.array(keyed[rows]))
                 forwards = self.effects.forwards.setdefault(shard, [])
                 forwards += [value for _, value in arrow_records.write(strays, "lz4")]
@@ -83,6 +85,10 @@ class Shard:
     def tick(self, now: int, unbroken_since: int) -> None:
         self._note(self.processor.tick(Tick(now, unbroken_since)))
 
+    def finish(self, job_id: str, result: str) -> None:
+        if job_id in self.processor.slow_jobs():
+            self._note(self.processor.finish(job_id, result))
+
     def state(self) -> dict[str, np.ndarray]:
         forwarded = np.frombuffer(json.dumps(self._forwarded_up_to).encode(), np.uint8)
         return self.processor.state() | self.holding.state() | {"forwarded_up_to": forwarded}
@@ -92,19 +98,19 @@ class Shard:
         self.holding.restore(state)
         self._forwarded_up_to = json.loads(state["forwarded_up_to"].tobytes())
 
-    def _shards_of(self, ids: pa.ChunkedArray) -> np.ndarray:
-        return partitions_of(ids, self._layout.shards)
+    def _shards_of(self, stream: Stream, table: pa.Table) -> np.ndarray:
+        if self._layout.shards == 1:
+            return np.zeros(table.num_rows, np.int32)
+        return partitions_of(table[stream.key], self._layout.shards)
 
-    def _read_inbox(self, records: Sequence[ConsumerRecord]) -> None:
+    def _read_inbox(self, records: Sequence[Record]) -> None:
         in_order = []
         for record in records:
             try:
                 traced = arrow_records.read_table(record.value or b"")
                 source = Log(traced[TOPIC][0].as_py(), traced[PARTITION][0].as_py())
             except (pa.ArrowException, OSError, LookupError):
-                log.warning(
-                    "Skipped a foreign record on %s, offset %d", record.topic, record.offset
-                )
+                log.warning("Skipped a foreign record at offset %d of an inbox.", record.offset)
                 continue
             positions, keyed = traced[POSITION].to_numpy(), traced[_KEYED].to_numpy()
             reached = self._forwarded_up_to.get(log_name(source), -1)
@@ -113,13 +119,15 @@ class Shard:
             self.effects.events += len(new)
             traced = traced.drop_columns(_KEYED)
             if (new & ~keyed).any():
-                self.holding.add(stream, traced.filter(new & ~keyed), record.offset)
+                self.holding.add(stream, traced.filter(new & ~keyed))
             if (new & keyed).any():
                 in_order.append((stream, traced.filter(new & keyed)))
         for stream, parts in groupby(in_order, itemgetter(0)):
             self._process_traced({stream: pa.concat_tables(table for _, table in parts)})
 
     def _process_decoded(self, stream: str, decoded: Decoded, chosen: np.ndarray) -> None:
+        if not chosen.any():
+            return
         table = decoded.table if chosen.all() else decoded.table.filter(chosen)
         outcome = self._note(self.processor.process({stream: table}))
         if rejections := outcome.rejections.get(stream):
@@ -136,6 +144,7 @@ class Shard:
         if self._layout.job.publishes_verdicts:
             self.effects.outputs += outcome.verdicts
         self.effects.outputs += outcome.alerts
+        self.effects.views |= outcome.views
         return outcome
 
 

@@ -2,22 +2,21 @@
 
 import json
 
-from aiokafka import ConsumerRecord
+import pyarrow as pa
 
 from gridwarden.agents.jobs import Factory, Job
+from gridwarden.streams.codecs import Record
 from gridwarden.streams.codecs.decoding import decode
 from gridwarden.streams.partitioning import partitions_of
-from gridwarden.streams.topics import TOPOLOGY
 
 
 def warm(job: Job, factory: Factory) -> None:
     """Take each stream's example through a processor that is then thrown away."""
     processor = factory(False)
-    for stream in (TOPOLOGY, *job.streams):
-        value = json.dumps(stream.example).encode()
-        record = ConsumerRecord("", 0, 0, 0, 0, None, value, None, -1, len(value), ())
-        table = decode(stream, [record]).table
-        partitions_of(table[stream.key], 1)
-        processor.process({stream.name: table})
+    for stream in job.inputs:
+        if stream.example:
+            record = Record(0, 0, None, json.dumps(stream.example).encode())
+            processor.process({stream.name: decode(stream, ("", 0), [record]).table})
+    partitions_of(pa.array([job.name]), 1)
     if tick := processor.pulse():
         processor.tick(tick)

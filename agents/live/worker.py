@@ -21,11 +21,13 @@ from redis.exceptions import RedisError
 from gridwarden.agents.jobs import JOBS, Factory, Job
 from gridwarden.agents.live.layout import Layout
 from gridwarden.agents.live.runner import Decide, Runner, Shared
+from gridwarden.agents.live.slow_jobs import process_pool
 from gridwarden.agents.live.warming import warm
 from gridwarden.events.errors import GridwardenError, InputError, UnreachableError
 from gridwarden.streams.cluster import Cluster
 from gridwarden.streams.outages import Outage, log
 from gridwarden.streams.settings import Settings
+from gridwarden.streams.source import skip_record_wrappers, tune_memory_for_batches
 from gridwarden.streams.store.leases import Leases
 from gridwarden.streams.store.shards import FencedError
 
@@ -99,7 +101,7 @@ class Shards(mode.Service):
         place = redis.get_connection_kwargs()
         address = place.get("path") or f"{place.get('host')}:{place.get('port', 6379)}"
         self._redis_outage = Outage(f"Redis at {address}")
-        self._shared = Shared(settings, redis, asyncio.Lock())
+        self._shared = Shared(settings, redis, asyncio.Lock(), process_pool())
         self._leases = Leases(redis, settings.prefix, settings.lease)
         self._cluster = Cluster(settings)
         self._layouts: list[Layout] = []
@@ -114,6 +116,7 @@ class Shards(mode.Service):
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks, timeout=_REDIS_SECONDS)
+        self._shared.pool.shutdown(wait=False, cancel_futures=True)
         with suppress(RedisError, OSError):
             await self._leases.leave()
         await self._shared.redis.aclose()
@@ -190,6 +193,8 @@ async def serve(settings: Settings) -> None:
     # Compiling while holding leases would let them run out.
     for job, (factory, _) in jobs.items():
         warm(job, factory)
+    skip_record_wrappers()
+    tune_memory_for_batches()
     shards = Shards(settings, jobs)
     app.service(shards)  # type: ignore[arg-type]
 

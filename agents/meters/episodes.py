@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from gridwarden.agents.kernels import kernel
+from gridwarden.agents.kernels import LOOKAHEAD, kernel, prefetch
 from gridwarden.agents.meters.features import RESIDUAL
+from gridwarden.agents.meters.history import Description
 from gridwarden.agents.meters.kinds import (
     BAD_DATA,
     CLEARED,
@@ -19,6 +20,7 @@ from gridwarden.agents.meters.kinds import (
     UNKNOWN,
     UPDATED,
 )
+from gridwarden.agents.subjects import grown
 from gridwarden.agents.timeline import LATE, SECOND
 
 PERSIST_READINGS = 3
@@ -42,16 +44,13 @@ _TRACK = np.dtype(
     ],
     align=True,
 )
-EPISODES = np.dtype([("tracks", _TRACK, 3)])
-BUSY = np.dtype("?")
-"""Whether any track is open or suspect. Healthy meters' tracks are never loaded."""
+_EPISODES = np.dtype([("tracks", _TRACK, 3)])
+"""Kept only for meters that have ever been suspect."""
+WATCH = np.dtype([("episodes", "i4"), ("busy", "?")], align=True)
+"""A meter's place among the `_EPISODES`, from 1, and whether a track is open or suspect now."""
 
 # One transition is (reading, kind, state, gross, onset, time).
 Transitions = list[tuple[int, int, int, int, int, int]]
-
-
-def track_of(kind: int) -> int:
-    return {LEAKAGE: LEAKAGE_TRACK, BAD_DATA: DATA_TRACK}.get(kind, VOLTAGE_TRACK)
 
 
 @kernel
@@ -116,9 +115,10 @@ def _late_fault(
 
 
 @kernel
-def follow(
+def _follow(
     episodes: np.ndarray,
-    busy: np.ndarray,
+    count: int,
+    watches: np.ndarray,
     rows: np.ndarray,
     times: np.ndarray,
     admissions: np.ndarray,
@@ -126,14 +126,19 @@ def follow(
     phases: np.ndarray,
     features: np.ndarray,
     problems: np.ndarray,
-) -> Transitions:
+) -> tuple[Transitions, int]:
+    """`episodes` has `count` places in use and one to spare for each reading."""
     out = [(0, 0, 0, 0, 0, 0) for _ in range(0)]
     for i in range(len(rows)):
+        prefetch(watches, rows[min(i + LOOKAHEAD, len(rows) - 1)])
         judged, time, status = judgements[i], times[i], admissions[i]["status"]
         label = judged["label"] + 0  # widened to 64 bits
-        if status > LATE or not (busy[rows[i]] or problems[i] or NORMAL < label < UNKNOWN):
+        watch = watches[rows[i]]
+        if status > LATE or not (watch["busy"] or problems[i] or NORMAL < label < UNKNOWN):
             continue
-        tracks = episodes[rows[i]]["tracks"]
+        if not watch["episodes"]:
+            watch["episodes"], count = count, count + 1
+        tracks = episodes[watch["episodes"]]["tracks"]
         voltage, leakage, data = tracks[VOLTAGE_TRACK], tracks[LEAKAGE_TRACK], tracks[DATA_TRACK]
         voltage_fault = UNDERVOLTAGE <= label <= SHORT_CIRCUIT
         # The graver voltage faults drive residual current themselves, or stop it.
@@ -174,8 +179,43 @@ def follow(
                 near_limit = judged["admitted"] >> LEAKAGE & 1
                 _healthy(out, i, leakage, time, 1 if near_limit else _CALM_POINTS)
 
-        busy[rows[i]] = False
+        watch["busy"] = False
         for track in range(len(tracks)):
             if tracks[track]["kind"] or tracks[track]["suspect_readings"]:
-                busy[rows[i]] = True
-    return out
+                watch["busy"] = True
+    return out, count
+
+
+class Episodes:
+    def __init__(self, kept: np.ndarray | None = None) -> None:
+        self._kept = np.zeros(1, _EPISODES) if kept is None else kept.view(_EPISODES)
+        self._count = len(self._kept)
+
+    def state(self) -> np.ndarray:
+        return self._kept[: self._count]
+
+    def follow(self, watches: np.ndarray, seen: Description, judgements: np.ndarray) -> Transitions:
+        self._kept = grown(self._kept, self._count + len(seen.rows))
+        placed = seen.rows, seen.times, seen.admissions
+        transitions, self._count = _follow(
+            self._kept,
+            self._count,
+            watches,
+            *placed,
+            judgements,
+            seen.phases,
+            seen.features,
+            seen.problems,
+        )
+        return transitions
+
+    def close_all(self) -> None:
+        self._kept["tracks"]["kind"][: self._count] = NORMAL
+
+    def open(self, watch: np.void, kind: int, onset: int, gross: bool) -> None:
+        if not watch["episodes"]:
+            watch["episodes"], self._count = self._count, self._count + 1
+            self._kept = grown(self._kept, self._count)
+        number = {LEAKAGE: LEAKAGE_TRACK, BAD_DATA: DATA_TRACK}.get(kind, VOLTAGE_TRACK)
+        track = self._kept["tracks"][watch["episodes"], number]
+        track["kind"], track["onset"], track["gross"], watch["busy"] = kind, onset, gross, True

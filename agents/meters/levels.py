@@ -19,7 +19,9 @@ _FAMILIES = (
 )
 _VOLTS = np.array([volts for family in _FAMILIES for volts in family], np.float32)
 _FAMILY = np.array([number for number, family in enumerate(_FAMILIES) for _ in family])
-_MAINS_230, _MAINS_120, _, _LINE_TO_LINE = range(4)
+_MAINS_120 = 1
+# 100 or 110 V behind voltage transformers, and the line voltages.
+_BETWEEN_LINES = _MAINS_120, 3, 5
 
 BAND = 0.1
 SETTLING_READINGS = 8
@@ -97,7 +99,7 @@ def _guess_wiring(live: int, family: int) -> int:
         return SINGLE_PHASE
     if live == A | B and family == _MAINS_120:
         return SPLIT_PHASE
-    if live == A | C and family in (_MAINS_120, _LINE_TO_LINE):
+    if live == A | C and family in _BETWEEN_LINES:
         return THREE_WIRE
     return FOUR_WIRE
 

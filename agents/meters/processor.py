@@ -56,9 +56,8 @@ class MeterProcessor(Processor):
                 f"{', '.join(features.FEATURES)} and the classes {', '.join(kinds.CLASSES)}"
             )
         self._bundle = bundle
-        self._history = MeterHistory(
-            lateness, episodes=episodes.EPISODES, busy=episodes.BUSY, cadence=silence.CADENCE
-        )
+        self._history = MeterHistory(lateness, watch=episodes.WATCH, cadence=silence.CADENCE)
+        self._episodes = episodes.Episodes()
         self._meters = self._history.meters
         self._feed = np.zeros(1, silence.FEED)
         self._whole_feed = whole_feed
@@ -75,9 +74,7 @@ class MeterProcessor(Processor):
         assessment = Assessment(self._bundle, seen, scores, judgements)
         placed = seen.rows, seen.times, seen.admissions, judgements
         silences = silence.hear(meters["cadence"], self._feed[0], *placed, self._whole_feed)
-        transitions = episodes.follow(
-            meters["episodes"], meters["busy"], *placed, seen.phases, seen.features, seen.problems
-        )
+        transitions = self._episodes.follow(meters["watch"], seen, judgements)
 
         alerts = [(i, self._silence_alert(*found)) for i, *found in silences]
         alerts += [(found[0], self._fault_alert(assessment, *found)) for found in transitions]
@@ -98,27 +95,27 @@ class MeterProcessor(Processor):
         return Outcome(alerts=[self._silence_alert(*found) for _, *found in silences])
 
     def state(self) -> dict[str, np.ndarray]:
-        return self._meters.state() | self._history.registry.state() | {"feed": self._feed}
+        own = {"feed": self._feed, "episodes": self._episodes.state()}
+        return self._meters.state() | self._history.registry.state() | own
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         self._meters.restore(state)
         self._history.registry.restore(state)
+        self._episodes = episodes.Episodes(state["episodes"])
         self._feed = state["feed"].view(silence.FEED)
 
     def reopen(self, alerts: Sequence[Alert]) -> None:
         rows = self._meters.rows(pa.array([alert.subject for alert in alerts], pa.string()))
-        tracks, cadences = self._meters["episodes"]["tracks"], self._meters["cadence"]
-        tracks["kind"][self._meters["busy"]] = kinds.NORMAL
+        cadences = self._meters["cadence"]
+        self._episodes.close_all()
         cadences["silent_since"] = 0
         for row, alert in zip(rows.tolist(), alerts, strict=True):
             kind, onset = kinds.KINDS.index(alert.kind), to_microseconds(alert.onset)
             if kind == kinds.SILENT:
                 cadences["silent_since"][row] = onset
-                continue
-            track = tracks[row, episodes.track_of(kind)]
-            track["kind"], track["onset"] = kind, onset
-            track["gross"] = alert.severity == _SEVERITIES[kind][True]
-            self._meters["busy"][row] = True
+            else:
+                gross = alert.severity == _SEVERITIES[kind][True]
+                self._episodes.open(self._meters["watch"][row], kind, onset, gross)
 
     def _fault_alert(
         self, assessment: Assessment, i: int, kind: int, state: int, gross: int, *times: int

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from gridwarden.agents.kernels import kernel
-from gridwarden.events.columns import measurements
+from gridwarden.events.columns import contiguous, measurements
 from gridwarden.events.readings import Reading
 
 FIELDS = tuple(measurements(Reading))
@@ -13,9 +13,10 @@ UA, IA, PF, I_RESIDUAL, I_NEUTRAL = map(FIELDS.index, ("ua", "ia", "pf", "i_resi
 # A reading's problems are one bit for each field, and these.
 CLOCK_JUMPED, PHASE_NEVER_LIVE, LEVEL_UNKNOWN = (1 << len(FIELDS) + bit for bit in range(3))
 
+_NAN_BITS = 0x7FC00000
 _RANGES = np.array([(mark.low, mark.high) for mark in measurements(Reading).values()], np.float32)
 # What registers hold in place of a value, where that falls inside a field's range.
-_ERROR_CODES = tuple(np.float32(code) for code in (9999, 32767, 32768, 3276.7, 6553.5, 655.35))
+_ERROR_CODES = tuple(np.float32(code) for code in (9999, 32767, 32768, 3276.7, 6553.5))
 
 
 @kernel
@@ -40,10 +41,23 @@ def _screen(values: np.ndarray, ranges: np.ndarray) -> tuple[np.ndarray, np.ndar
     return problems, digests
 
 
+@kernel
+def _blank_unknown(values: np.ndarray, known: np.ndarray) -> None:
+    bits = values.view(np.uint32)
+    for i in range(len(bits)):
+        bits[i] |= (known[i] - 1) & _NAN_BITS
+
+
 def screen(readings: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Values by field and reading, each reading's problems, and a digest of what it said."""
     values = np.empty((len(FIELDS), readings.num_rows), np.float32)
-    for field, name in enumerate(FIELDS):
-        column = readings[name]
-        values[field] = np.nan if column.null_count == len(column) else column.to_numpy()
+    for row, name in zip(values, FIELDS, strict=True):
+        # Arrow's own conversion branches on each null, which takes several times as long.
+        array = contiguous(readings[name])
+        validity, data = array.buffers()
+        row[:] = np.frombuffer(data or b"", np.float32, len(row), 4 * array.offset)
+        if array.null_count:
+            byte, bit = divmod(array.offset, 8)
+            bits = np.frombuffer(validity, np.uint8, offset=byte)
+            _blank_unknown(row, np.unpackbits(bits, count=bit + len(row), bitorder="little")[bit:])
     return values, *_screen(values, _RANGES)

@@ -80,7 +80,7 @@ def train(
     from gridwarden.training.tables.files import read_edges, train_from_file
     from gridwarden.training.tables.report import write_report
 
-    options, chosen, nominal = _file_options(reading), _settings(settings or []), nominal or []
+    options, chosen, nominal = file_options(reading), _settings(settings or []), nominal or []
     if adjacency:
         if task != "outage":
             raise InputError("--adjacency is for the outage task only")
@@ -126,16 +126,16 @@ def evaluate(
     if report and report.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--report writes a web page, so {report} must end in .html")
     bundle = load_bundle(model)
-    tested = evaluate_on_file(bundle, file, _file_options(reading), label)
+    tested = evaluate_on_file(bundle, file, file_options(reading), label)
     report = report or _unused(f"{bundle.task}-report", ".html")
     write_report(tested, file.name, report)
     _show(tested, as_json, report=report)
 
 
-def _file_options(reading: Any) -> "FileOptions":
+def file_options(reading: Any) -> "FileOptions":
     from gridwarden.cli import loading
 
-    return loading._file_options(Inputs(**vars(reading)))
+    return loading.file_options(Inputs(**vars(reading)))
 
 
 def _settings(texts: list[str]) -> dict[str, Any]:

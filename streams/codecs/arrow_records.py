@@ -32,7 +32,7 @@ def _fits(given: pa.DataType, wanted: pa.DataType) -> bool:
 def conform(model: type[Event], table: pa.Table) -> pa.Table:
     """Give a table the model's columns and types. Absent columns are unknown."""
     schema = arrow_schema(model)
-    if table.schema.equals(schema):
+    if table.schema.equals(schema, check_metadata=True):
         return table
     columns = []
     for field in schema:

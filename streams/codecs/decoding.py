@@ -2,26 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from aiokafka import ConsumerRecord
 
 from gridwarden.events.columns import Rejection, arrow_schema, check_rows, kept_rows
 from gridwarden.events.errors import InputError
 from gridwarden.events.outputs import DeadLetter
-from gridwarden.streams.codecs import arrow_records, json_records
+from gridwarden.streams.codecs import Record, arrow_records, json_records
 from gridwarden.streams.codecs.origins import ROW_BITS, dead_letters, origins
-from gridwarden.streams.topics import Stream
+from gridwarden.streams.topics import Stream, stream_of_change
 
 _ARROW_MAGIC = arrow_records.STREAM_MAGIC, arrow_records.FILE_MAGIC
 
 
 @dataclass
 class Decoded:
-    records: Sequence[ConsumerRecord]
+    log: tuple[str, int]
+    records: Sequence[Record]
     table: pa.Table
     places: np.ndarray
     """Each row's record, shifted by `ROW_BITS`, plus its row from 1 if that is an Arrow record."""
@@ -29,14 +28,14 @@ class Decoded:
 
     def traced(self, rows: np.ndarray) -> pa.Table:
         """These rows, with the columns that say where they came from."""
-        return origins(self.table.take(rows), self.records, self.places[rows])
+        return origins(self.table.take(rows), self.log, self.records, self.places[rows])
 
     def keyed(self, key: str, shards: np.ndarray) -> np.ndarray:
         """Mark the rows whose subject's events can be trusted to share this partition.
 
         That is so if a record's key is its first subject, and all its subjects share a shard.
         """
-        keys = pa.array(list(map(attrgetter("key"), self.records)), pa.binary())
+        keys = pa.array([record.key for record in self.records], pa.binary())
         subjects, records = self.table[key].cast(pa.binary()), self.places >> ROW_BITS
         firsts = np.flatnonzero(np.diff(records, prepend=-1))
         if not len(firsts) == len(records) == len(keys):
@@ -64,17 +63,19 @@ def _read_arrow(
     return pa.concat_tables(tables).combine_chunks(), np.concatenate(places), rejections
 
 
-def decode(stream: Stream, records: Sequence[ConsumerRecord]) -> Decoded:
+def decode(stream: Stream, log: tuple[str, int], records: Sequence[Record]) -> Decoded:
     """Decode one partition's records. Whatever is not valid becomes a dead letter."""
+    if stream.change_types:
+        records = [record for record in records if stream_of_change(record.value or b"") is stream]
     values = [record.value or b"" for record in records]
     letters: list[DeadLetter] = []
     refused: list[Rejection] = []
     tables, places = [], []
-    if stream.takes_arrow and all(value.startswith(_ARROW_MAGIC) for value in values):
+    if stream.takes_arrow and values and all(value.startswith(_ARROW_MAGIC) for value in values):
         arrow = list(range(len(values)))
     else:
         # Arrow records among JSON ones are rare, so they are looked for only among the refused.
-        table, positions, refused = json_records.read(stream.model, values)
+        table, positions, refused = json_records.read(stream.model, values, stream.max_bytes)
         tables.append(table)
         places.append(positions << ROW_BITS)
         arrow = [
@@ -88,12 +89,14 @@ def decode(stream: Stream, records: Sequence[ConsumerRecord]) -> Decoded:
         refused += unreadable
         if invalid := check_rows(stream.model, table):
             bad = np.array([rejection.position for rejection in invalid])
-            letters += dead_letters(origins(table.take(bad), records, arrow_places[bad]), invalid)
+            letters += dead_letters(
+                origins(table.take(bad), log, records, arrow_places[bad]), invalid
+            )
             kept = kept_rows(table.num_rows, invalid)
             table, arrow_places = table.take(kept), arrow_places[kept]
         tables.append(table)
         places.append(arrow_places)
     if refused:
         whole = np.array([rejection.position << ROW_BITS for rejection in refused])
-        letters += dead_letters(origins(None, records, whole), refused)
-    return Decoded(records, *json_records.in_order(tables, places), letters)
+        letters += dead_letters(origins(None, log, records, whole), refused)
+    return Decoded(log, records, *json_records.in_order(tables, places), letters)

@@ -26,7 +26,8 @@ from gridwarden.events.columns import (
     to_table,
 )
 
-MAX_BYTES = 64 * 1024
+# Longer records are left to the model, which holds them to their stream's limit.
+_BLOCK_RECORD_BYTES = 16 * 1024
 
 _SPACE = r"[ \t\r\n]*"
 _UTF8 = (
@@ -60,7 +61,11 @@ def _plain(block: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         start += sizes[i] + 1
         if len(record) and record[-1] == ord("\n"):
             record = record[:-1]
-        if not 2 <= len(record) < MAX_BYTES or record[0] != ord("{") or record[-1] != ord("}"):
+        if (
+            not 2 <= len(record) < _BLOCK_RECORD_BYTES
+            or record[0] != ord("{")
+            or record[-1] != ord("}")
+        ):
             continue
         before, after = record[:-1], record[1:]
         odd, brackets = np.uint8(0), np.uint16(0)
@@ -97,7 +102,9 @@ def _screened(model: type[Event], values: Sequence[bytes]) -> np.ndarray:
     array = pa.array(values, pa.binary())
     flat = pc.match_substring_regex(array, _FLAT_OBJECT)
     fit = pc.and_not(flat, pc.match_substring_regex(array, _wrong_type(model)))
-    return pc.and_(fit, pc.less(pc.binary_length(array), MAX_BYTES)).to_numpy(zero_copy_only=False)
+    return pc.and_(fit, pc.less(pc.binary_length(array), _BLOCK_RECORD_BYTES)).to_numpy(
+        zero_copy_only=False
+    )
 
 
 def _times(texts: pa.ChunkedArray) -> pa.Array:
@@ -154,13 +161,13 @@ def _read_together(model: type[Event], values: Sequence[bytes]) -> tuple[pa.Tabl
 
 
 def read_singly(
-    model: type[Event], values: Sequence[bytes], positions: Sequence[int]
+    model: type[Event], values: Sequence[bytes], positions: Sequence[int], max_bytes: int
 ) -> tuple[pa.Table, np.ndarray, list[Rejection]]:
     events, accepted, rejections = [], [], []
     for position in positions:
         value = values[position]
-        if len(value) > MAX_BYTES:
-            detail = f"{len(value):,} bytes; a JSON record may have {MAX_BYTES:,}"
+        if len(value) > max_bytes:
+            detail = f"{len(value):,} bytes; a JSON record may have {max_bytes:,}"
             rejections.append(Rejection(position, "too_large", detail))
             continue
         try:
@@ -172,14 +179,14 @@ def read_singly(
 
 
 def read(
-    model: type[Event], values: Sequence[bytes]
+    model: type[Event], values: Sequence[bytes], max_bytes: int
 ) -> tuple[pa.Table, np.ndarray, list[Rejection]]:
     """The valid records as a table, each row's position in `values`, and the others' faults."""
     table, positions = _read_together(model, values)
     if len(positions) == len(values):
         return table, positions, []
     rest = np.delete(np.arange(len(values)), positions).tolist()
-    more, more_positions, rejections = read_singly(model, values, rest)
+    more, more_positions, rejections = read_singly(model, values, rest, max_bytes)
     return *in_order([table, more], [positions, more_positions]), rejections
 
 

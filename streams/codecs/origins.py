@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-from aiokafka import ConsumerRecord
 
 from gridwarden.events.columns import Rejection, in_calendar, to_dicts
 from gridwarden.events.outputs import DeadLetter, stable_id
+from gridwarden.streams.codecs import Record
 
 ROW_BITS = 17
 _ROW_MASK = (1 << ROW_BITS) - 1
@@ -21,17 +21,17 @@ TOPIC, PARTITION, POSITION, SENT, BYTES = "_topic", "_partition", "_position", "
 
 
 def origins(
-    rows: pa.Table | None, records: Sequence[ConsumerRecord], places: np.ndarray
+    rows: pa.Table | None, log: tuple[str, int], records: Sequence[Record], places: np.ndarray
 ) -> pa.Table:
-    """Add origins to rows of one partition. `POSITION` is a place with the record's offset."""
+    """Add origins to rows of one topic and partition. `POSITION` is a place with the offset."""
     distinct, which = np.unique(places >> ROW_BITS, return_inverse=True)
     sources = [records[i] for i in distinct.tolist()]
     offsets = np.array([record.offset for record in sources], np.int64)
     values = pa.array([record.value or b"" for record in sources], pa.binary())
     row = places & _ROW_MASK
     columns = {
-        TOPIC: pa.repeat(records[0].topic, len(places)),
-        PARTITION: np.full(len(places), records[0].partition, np.int32),
+        TOPIC: pa.repeat(log[0], len(places)),
+        PARTITION: np.full(len(places), log[1], np.int32),
         POSITION: offsets[which] << ROW_BITS | row,
         SENT: np.array([record.timestamp or 0 for record in sources], np.int64)[which],
         BYTES: values.take(pa.array(which, mask=row > 0)),

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
+from pydantic_core import to_json
 from redis.asyncio import Redis
 
 from gridwarden.events.errors import GridwardenError
@@ -21,23 +22,26 @@ from gridwarden.streams.store import snapshots
 
 FORMAT_VERSION = 1
 
-# KEYS: head, journal, episodes, outbox. ARGV: epoch, commits so far, progress, messages, the
-# number of journal steps, then pairs: (index, step) and (episode, its alert or '' if it ended).
+# KEYS: head, journal, outbox, episodes, views. ARGV: epoch, commits so far, progress, messages,
+# the numbers of steps and of episodes, then pairs: (index, step), (episode, alert), (key, view).
+# An empty alert or view deletes its field.
 _COMMIT = """
 local head = redis.call('HMGET', KEYS[1], 'epoch', 'commits')
 if head[1] ~= ARGV[1] or head[2] ~= ARGV[2] then return false end
 redis.call('HINCRBY', KEYS[1], 'commits', 1)
 redis.call('HSET', KEYS[1], 'progress', ARGV[3])
-local episodes = 6 + 2 * ARGV[5]
-for i = 6, episodes - 1, 2 do
+local episodes = 7 + 2 * ARGV[5]
+local views = episodes + 2 * ARGV[6]
+for i = 7, episodes - 1, 2 do
   redis.call('ZREMRANGEBYSCORE', KEYS[2], ARGV[i], ARGV[i])
   redis.call('ZADD', KEYS[2], ARGV[i], ARGV[i] .. ' ' .. ARGV[i + 1])
 end
 for i = episodes, #ARGV, 2 do
-  if ARGV[i + 1] == '' then redis.call('HDEL', KEYS[3], ARGV[i])
-  else redis.call('HSET', KEYS[3], ARGV[i], ARGV[i + 1]) end
+  local hash = KEYS[i < views and 4 or 5]
+  if ARGV[i + 1] == '' then redis.call('HDEL', hash, ARGV[i])
+  else redis.call('HSET', hash, ARGV[i], ARGV[i + 1]) end
 end
-return ARGV[4] ~= '' and redis.call('XADD', KEYS[4], '*', 'messages', ARGV[4]) or ''
+return ARGV[4] ~= '' and redis.call('XADD', KEYS[3], '*', 'messages', ARGV[4]) or ''
 """
 # KEYS: head, journal, new snapshot, old snapshot.
 # ARGV: epoch, commits that it includes, manifest, its chunks, first journal step after it.
@@ -123,15 +127,16 @@ class ShardStore:
         self,
         progress: Progress,
         steps: Mapping[int, Sequence[Any]],
-        episodes: Mapping[str, str],
+        episodes: Mapping[str, str | None],
+        views: Mapping[str, str | None],
         messages: Sequence[Message],
     ) -> bytes:
         """Store all of it or nothing. Returns the id of the messages' outbox entry, if any."""
-        arguments: list[str | int] = [self._epoch, self.commits, progress.model_dump_json()]
-        arguments += [json.dumps(messages) if messages else "", len(steps)]
+        arguments: list[bytes | str | int] = [self._epoch, self.commits, progress.model_dump_json()]
+        arguments += [to_json(messages) if messages else "", len(steps), len(episodes)]
         arguments += [part for index, step in steps.items() for part in (index, json.dumps(step))]
-        arguments += [part for episode in episodes.items() for part in episode]
-        keys = [self._head, self._journal, self._episodes, self._outbox]
+        arguments += [part or "" for pair in (*episodes.items(), *views.items()) for part in pair]
+        keys = [self._head, self._journal, self._outbox, self._episodes, f"{self._tag}:views"]
         entry = await self._commit(keys, arguments)
         if not isinstance(entry, bytes):
             raise FencedError

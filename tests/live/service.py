@@ -46,7 +46,9 @@ class Service:
         topics = {f"{prefix}.{stream}": 4 for stream in STREAMS}
         self.cluster = Cluster(Settings(**self.settings))
         self.cluster.ensure(topics, PATIENCE)
-        self.producer = Producer({"bootstrap.servers": kafka, "enable.idempotence": True})
+        self.producer = Producer(
+            {"bootstrap.servers": kafka, "enable.idempotence": True, "log_level": 0}
+        )
         self.offsets = Consumer({"bootstrap.servers": kafka, "group.id": prefix})
         stack.callback(self.offsets.close)
 

@@ -4,14 +4,13 @@ import json
 import numpy as np
 import pyarrow as pa
 import pytest
-from aiokafka import ConsumerRecord
 from aiokafka.partitioner import murmur2
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gridwarden.events.columns import to_dicts
 from gridwarden.events.readings import Reading
-from gridwarden.streams.codecs import arrow_records, json_records
+from gridwarden.streams.codecs import Record, arrow_records, json_records
 from gridwarden.streams.codecs.decoding import decode
 from gridwarden.streams.partitioning import partitions_of
 from gridwarden.streams.topics import READINGS
@@ -20,11 +19,8 @@ from tests.builders import as_json, healthy, reading, series, table
 GOOD = as_json(reading(0))
 
 
-def records(*values, key=None):
-    return [
-        ConsumerRecord("t", 2, 100 + 2 * i, 5, 0, key, value, None, -1, -1, ())
-        for i, value in enumerate(values)
-    ]
+def records(*values):
+    return [Record(100 + 2 * i, 5, None, value) for i, value in enumerate(values)]
 
 
 ids = st.sampled_from(
@@ -83,9 +79,9 @@ misframed = st.sampled_from(
 @settings(max_examples=1500)
 @given(st.lists(st.one_of(st.just(GOOD), objects(), objects(), misframed), min_size=1, max_size=4))
 def test_block_and_single_reading_accept_the_same_records_with_the_same_values(values):
-    together, positions, rejections = json_records.read(Reading, values)
+    together, positions, rejections = json_records.read(Reading, values, READINGS.max_bytes)
     singly, expected, expected_rejections = json_records.read_singly(
-        Reading, values, range(len(values))
+        Reading, values, range(len(values)), READINGS.max_bytes
     )
     assert (positions.tolist(), rejections) == (expected.tolist(), expected_rejections)
     for name in together.column_names:
@@ -112,7 +108,7 @@ def test_one_bad_record_does_not_send_its_neighbours_down_the_slow_path():
     ids=range(8),
 )
 def test_a_bad_record_is_dead_lettered_with_its_bytes_and_position(value, reason, detail):
-    decoded = decode(READINGS, records(GOOD, value, GOOD))
+    decoded = decode(READINGS, ("t", 2), records(GOOD, value, GOOD))
     (letter,) = decoded.dead_letters
     assert decoded.table.num_rows == 2
     assert (letter.topic, letter.partition, letter.offset, letter.reason) == ("t", 2, 102, reason)
@@ -124,7 +120,7 @@ def test_a_bad_arrow_row_spares_the_others_and_order_is_kept():
     rows = table(series(*healthy(4)))
     broken = rows.set_column(0, "meter_id", pa.array(["M-1", "M-1", None, "M-1"]))[1:]
     values = GOOD, arrow_records.write_table(broken), as_json(reading(4))
-    decoded = decode(READINGS, records(*values))
+    decoded = decode(READINGS, ("t", 2), records(*values))
     assert decoded.table.equals(table(map(reading, [0, 1, 3, 4])))
     assert [(letter.offset, letter.row) for letter in decoded.dead_letters] == [(102, 1)]
 
@@ -138,12 +134,14 @@ def test_arrow_from_other_writers_is_read_like_our_own():
             "time": pa.array([reading(0)["time"]], pa.timestamp("ns", "Asia/Shanghai")),
         }
     )
-    decoded = decode(READINGS, records(arrow_records.write_table(foreign, "zstd")))
+    decoded = decode(READINGS, ("t", 2), records(arrow_records.write_table(foreign, "zstd")))
     assert list(to_dicts(decoded.table)) == [
         {"meter_id": "M-1", "time": reading(0)["time"], "ua": 231}
     ]
     zoneless = foreign.set_column(3, "time", foreign["time"].cast(pa.timestamp("ns")))
-    (letter,) = decode(READINGS, records(arrow_records.write_table(zoneless))).dead_letters
+    (letter,) = decode(
+        READINGS, ("t", 2), records(arrow_records.write_table(zoneless))
+    ).dead_letters
     assert "time" in letter.detail
 
 
@@ -152,7 +150,7 @@ def test_arrow_from_other_writers_is_read_like_our_own():
 def test_a_damaged_arrow_record_never_raises(position, flip):
     value = bytearray(arrow_records.write_table(table(series(*healthy(20)))))
     value[position % len(value)] ^= flip
-    decoded = decode(READINGS, records(bytes(value), GOOD))
+    decoded = decode(READINGS, ("t", 2), records(bytes(value), GOOD))
     assert decoded.table[-1:].equals(table([reading(0)]))
 
 
@@ -160,7 +158,7 @@ def test_large_tables_are_cut_into_records_that_a_broker_takes():
     large = table(series(*healthy(10))).take(np.arange(50_000) % 10)
     values = [value for _, value in arrow_records.write(large)]
     assert max(map(len, values)) < 1_000_000
-    assert decode(READINGS, records(*values)).table.equals(large)
+    assert decode(READINGS, ("t", 2), records(*values)).table.equals(large)
 
 
 @given(st.lists(st.text(), min_size=1), st.integers(1, 100))
