@@ -58,8 +58,9 @@ FEATURES = (
 ) = range(len(FEATURES))
 
 UNBALANCED_PU = 0.06
-# Where a residual-current device that guards against shock trips.
+# The trip currents of residual-current devices that guard against shock, and against fire.
 LEAKAGE_AMPERES = np.float32(0.03)
+CERTAIN_LEAKAGE_AMPERES = np.float32(0.1)
 # Filters and long cables leak by design, up to about this share of a site's load.
 STANDING_SHARE = 0.002
 _DIP = 0.65
@@ -159,7 +160,7 @@ def _follow_standing_leakage(window: np.void, residual: float, share: float) -> 
     level, standing = residual + _LEAST_RESIDUAL, window["standing_leakage"]
     if standing and harmless:
         window["standing_leakage"] += (level - standing) / _STANDING_READINGS
-    elif not standing and (harmless or (np.isnan(share) and residual == residual)):
+    elif not standing and (harmless or (np.isnan(share) and residual < CERTAIN_LEAKAGE_AMPERES)):
         window["standing_leakage"] = level
 
 
@@ -197,6 +198,8 @@ def advance(
 
         features[i, RESIDUAL] = abs(values[I_RESIDUAL, i])
         if most >= _LEAST_AMPERES:
+            # A three-wire meter does not measure its third phase.
+            load = np.float32(3) * most if expected["wiring"] == THREE_WIRE else load
             features[i, RESIDUAL_SHARE] = features[i, RESIDUAL] / load
         if window["standing_leakage"]:
             features[i, RESIDUAL_RISE] = features[i, RESIDUAL] / window["standing_leakage"]

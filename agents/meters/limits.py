@@ -29,12 +29,11 @@ _HYSTERESIS_PU = 0.015
 _ABRUPT_STEP_PU = 0.04
 _SHORT_STEP_PU = 0.08
 _UNMOVED = 0.015
+_UNCHANGED_RESIDUAL = 1.25
 _DOUBLED = 2
 _SURGE_RATIO = 4
 _LEAST_SURGE_AMPERES = 15
 _HEAVY_AMPERES = 200
-# The trip currents of residual-current devices that guard against fire.
-_CERTAIN_LEAKAGE_AMPERES = np.float32(0.1)
 GROSS_LEAKAGE_AMPERES = np.float32(0.3)
 
 JUDGEMENT = np.dtype(
@@ -117,14 +116,19 @@ def judge(
         residual, admitted = features[i, f.RESIDUAL], 1 << NORMAL
         outside_band = phases[i]["low"] | phases[i]["high"] != 0
         if residual >= f.LEAKAGE_AMPERES:
-            standing = features[i, f.RESIDUAL_SHARE] < f.STANDING_SHARE
-            certain = residual >= _CERTAIN_LEAKAGE_AMPERES and not standing
-            likely = scores[i, LEAKAGE] > scores[i, NORMAL]
+            # A site leaks no less by design when its load falls at night.
+            standing = (
+                features[i, f.RESIDUAL_SHARE] < f.STANDING_SHARE
+                or features[i, f.RESIDUAL_RISE] < _DOUBLED
+            )
+            certain = residual >= f.CERTAIN_LEAKAGE_AMPERES and not standing
+            unchanged = features[i, f.RESIDUAL_RISE] < _UNCHANGED_RESIDUAL
+            likely = scores[i, LEAKAGE] > scores[i, NORMAL] and not unchanged
             if outside_band:  # where the model has seen neither class
-                likely = not (standing or features[i, f.RESIDUAL_RISE] < _DOUBLED)
+                likely = not standing
             judged["gross_leak"] = certain and residual >= GROSS_LEAKAGE_AMPERES
             judged["leaking"] = certain or likely
-            admitted = 1 << LEAKAGE | (not certain) << NORMAL
+            admitted = (not unchanged) << LEAKAGE | (not certain) << NORMAL
 
         if outside_band:
             admitted = _voltage_faults(features[i], phases[i], expectations[i])

@@ -3,7 +3,6 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
 from gridwarden.agents.meters.kinds import NORMAL
 from gridwarden.models.bayes.edges import mdl_edges
@@ -23,7 +22,7 @@ class Recipe(NamedTuple):
     instance_weights: Literal["eager", "lazy"] | None = "eager"
     noise: float = 0.0
     """The deviation of the noise on the copies of fault rows, in units of each feature's range."""
-    corrections: int = 12
+    corrections: int = 30
     """Rounds of counting again the rows that the model gets wrong."""
 
 
@@ -55,7 +54,7 @@ class Trainer:
         # Discriminative frequency estimation (Su et al., 2008). Voltages are far from independent,
         # and counting errors again undoes the double counting that this causes.
         for _ in range(recipe.corrections):
-            belief = softmax(scorer.log_scores(features), axis=1)[np.arange(len(labels)), labels]
+            belief = scorer.probabilities(features)[np.arange(len(labels)), labels]
             wrong = rng.random(len(labels)) > belief
             scorer = scorer.learned(features[wrong], labels[wrong], CORRECTION_WEIGHT)
         return scorer
@@ -71,6 +70,7 @@ def with_noisy_faults(
     """
     faulty = labels != NORMAL
     faults = features[faulty]
-    scale = np.ptp(np.nanpercentile(faults, [5, 95], axis=0), axis=0)
+    known = [column[~np.isnan(column)] for column in faults.T]
+    scale = [np.ptp(np.percentile(column, [5, 95])) if len(column) else 0 for column in known]
     copies = faults + rng.normal(0, noise, faults.shape) * scale
     return np.vstack([features, copies], dtype=np.float32), np.append(labels, labels[faulty])

@@ -11,7 +11,8 @@ from gridwarden.training.meters.simulator import SETTLING_STEPS, Simulation
 
 SHIPPED_POINTS = Path(__file__).with_name("operating_points.npz")
 # Far enough from the band's edges that the noise of traffic changes no reading's class.
-HEALTHY_DEVIATION, FAULTY_DEVIATION, FAULTY_RESIDUAL = 0.07, 0.15, 0.3
+HEALTHY_DEVIATION, FAULTY_DEVIATION = 0.07, 0.15
+HEALTHY_RESIDUAL, FAULTY_RESIDUAL = 0.025, 0.3
 MOST_FEEDERS = 48
 
 
@@ -63,6 +64,7 @@ def pick_points(simulation: Simulation) -> OperatingPoints:
     settling = np.argsort(meters, kind="stable")[starts[:, None] + np.arange(SETTLING_STEPS)]
     by_feeder = np.arange(len(nominal)).reshape(len(pc.unique(registry["feeder"])), -1)
     calm = deviation[settling[by_feeder]].max(axis=(1, 2)) < HEALTHY_DEVIATION
+    calm &= ~(values[settling[by_feeder], RESIDUAL] > HEALTHY_RESIDUAL).any(axis=(1, 2))
     kept = by_feeder[calm][:MOST_FEEDERS]
     return OperatingPoints(
         nominal[kept], wiring[kept], values[settling[kept]], faulty[kept], np.array(kinds)
