@@ -82,8 +82,14 @@ def test_all_phases_low_is_undervoltage(volts, left_out):
     assert after(fields(HOUSE), sag, left_out=left_out) == "undervoltage"
 
 
-@given(phases, st.floats(0, 204), st.floats(200, 3000), st.sampled_from([None, 0.3, 0.7, 1]))
+@given(phases, st.floats(0, 195), st.floats(200, 3000), st.sampled_from([None, 0.3, 0.7, 1]))
 def test_a_sag_with_hundreds_of_amperes_is_a_short_circuit(phase, volts, amperes, pf):
+    short = {f"u{phase}": volts, f"i{phase}": amperes, "pf": pf}
+    assert after(fields(HOUSE), short) == "short_circuit"
+
+
+@given(phases, st.floats(196, 204), st.floats(200, 3000), st.sampled_from([None, 1]))
+def test_so_is_a_slight_sag_unless_its_power_factor_is_a_starting_motors(phase, volts, amperes, pf):
     short = {f"u{phase}": volts, f"i{phase}": amperes, "pf": pf}
     assert after(fields(HOUSE), short) == "short_circuit"
 
