@@ -178,17 +178,12 @@ class Client:
     def _follow(
         self, model: type[Followed], topics: list[str], from_start: bool, timeout: float | None
     ) -> Iterator[Followed]:
-        counts = self._ensure(topics, math.inf if timeout is None else self._settings.timeout)
-        starts = [
-            TopicPartition(topic, partition, OFFSET_BEGINNING)
-            for topic, count in counts.items()
-            for partition in range(count)
-        ]
+        patience = math.inf if timeout is None else self._settings.timeout
+        # Settled now, not at the first fetch, so nothing published after this call is missed.
+        starts = self._cluster.ends(self._ensure(topics, patience), patience)
+        for start in starts if from_start else []:
+            start.offset = OFFSET_BEGINNING
         consumer = self._consumer()
-        if not from_start:
-            # Settled now, not at the first fetch, so nothing published after this call is missed.
-            for start in starts:
-                start.offset = consumer.get_watermark_offsets(start, self._settings.timeout)[1]
         consumer.assign(starts)
         return self._each_once(model, consumer, math.inf if timeout is None else timeout)
 

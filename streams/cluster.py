@@ -5,8 +5,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient, ClusterMetadata, NewTopic
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, ClusterMetadata, NewTopic, OffsetSpec
 
 from gridwarden.events.errors import GridwardenError, UnreachableError
 from gridwarden.streams.outages import Outage
@@ -63,7 +63,31 @@ class Cluster:
                     )
                 time.sleep(0.1)
             existing[name] = topic
+        # A new partition shows in the metadata a moment before its leader serves it.
+        self.ends({name: len(existing[name].partitions) for name in missing}, patience)
         return {name: len(existing[name].partitions) for name in wanted}
+
+    def ends(self, partitions: Mapping[str, int], patience: float) -> list[TopicPartition]:
+        """The next offset of each partition of these topics."""
+        asked = [
+            TopicPartition(name, n) for name, count in partitions.items() for n in range(count)
+        ]
+        deadline = time.monotonic() + patience
+        while asked:
+            answers = self._admin.list_offsets(
+                dict.fromkeys(asked, OffsetSpec.latest()), request_timeout=_ATTEMPT_SECONDS
+            )
+            try:
+                return [
+                    TopicPartition(log.topic, log.partition, answer.result().offset)
+                    for log, answer in answers.items()
+                ]
+            except KafkaException as error:
+                if time.monotonic() > deadline:
+                    cause = error.args[0].str()
+                    raise UnreachableError(f"gave up on {self.outage.service}: {cause}") from None
+                time.sleep(0.1)
+        return []
 
     def _create(self, wanted: Mapping[str, int]) -> dict[str, str]:
         # Registrations are sent once and hold for years.

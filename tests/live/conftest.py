@@ -5,7 +5,9 @@ from contextlib import ExitStack
 import pytest
 
 from gridwarden.cli.stack import local_redis, mock_kafka
-from tests.live.service import Service
+
+pytest.register_assert_rewrite("tests.live.service")
+from tests.live.service import Service  # noqa: E402
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, Producer
 from redis import Redis
 
 from gridwarden.agents.replay import replay
@@ -80,12 +80,8 @@ class Service:
         read = {}
         for progress in self.heads("progress", job):
             read |= json.loads(progress)["offsets"] if progress else {}
-        topic = f"{self.prefix}.{stream}"
-        return sum(
-            self.offsets.get_watermark_offsets(TopicPartition(topic, n), PATIENCE)[1]
-            - read.get(f"{topic}/{n}", 0)
-            for n in range(4)
-        )
+        ends = self.cluster.ends({f"{self.prefix}.{stream}": 4}, PATIENCE)
+        return sum(end.offset - read.get(f"{end.topic}/{end.partition}", 0) for end in ends)
 
     def gather(self, follow, count):
         """At least `count` results, and any that follow within two quiet seconds."""
