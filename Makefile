@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+KERNELS := .venv/kernels
+COMPILED := agents grid models streams
 
 .DEFAULT_GOAL := help
 .PHONY: help demo test lint bench pins
@@ -8,10 +10,10 @@ INSTALLED := .venv/installed
 help:
 	@grep -E '^[a-z]+:.*##' Makefile | sed -E 's/:.*## /\t/'
 
-demo: $(INSTALLED) ## Run the whole service here, with a simulated utility
+demo: $(INSTALLED) $(KERNELS) ## Run the whole service here, with a simulated utility
 	$(BIN)/gridwarden demo $(ARGS)
 
-test: $(INSTALLED)-dev ## Run the tests, against a real Redis and the Kafka protocol
+test: $(INSTALLED)-dev $(KERNELS) ## Run the tests, against a real Redis and the Kafka protocol
 	$(BIN)/python -m gridwarden.cli.redis_server
 	$(BIN)/pytest $(ARGS)
 
@@ -21,13 +23,13 @@ lint: $(INSTALLED)-dev ## Check style, types and the direction of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(INSTALLED)-bench ## Measure speed and memory beside the floor and the peers
+bench: $(INSTALLED)-bench $(KERNELS) ## Measure speed and memory beside the floor and the peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 pins: ## Rewrite constraints.txt with the newest versions that work together
 	$(PYTHON) -m venv --clear build/pins
 	build/pins/bin/pip install --quiet -e '.[dev,bench]'
-	build/pins/bin/pip freeze --exclude-editable > constraints.txt
+	build/pins/bin/pip freeze --all --exclude pip --exclude-editable > constraints.txt
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
@@ -42,4 +44,9 @@ $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
 
 $(INSTALLED)-%: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[$*]'
+	@touch $@
+
+# numba's cache misses a change to a constant or function that a kernel takes from another file.
+$(KERNELS): $(shell find $(COMPILED) -name '*.py') | $(BIN)/python
+	@find $(COMPILED) -name '*.nb[ic]' -delete
 	@touch $@

@@ -1,0 +1,103 @@
+import csv
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from tests.builders import PHASE_LOST, as_json, healthy, reading, series, volts
+
+GRIDWARDEN = [sys.executable, "-m", "gridwarden.cli"]
+
+
+def run(*arguments, **options):
+    return subprocess.run([*GRIDWARDEN, *map(str, arguments)], capture_output=True, **options)
+
+
+def lines(result):
+    assert result.returncode == 0, result.stderr
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def write_csv(path, rows):
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+@pytest.mark.parametrize("options", [["--nominal-voltage", 240], []])
+def test_the_real_transformer_has_its_two_episodes_and_no_false_ones(public_data, options):
+    file = public_data / "transformer-telemetry" / "readings.csv"
+    alerts = lines(run("replay", "--readings", file, *options))
+    assert [(a["kind"], a["state"], a["time"]) for a in alerts if a["kind"] != "undervoltage"] == [
+        ("supply_loss", "raised", "2019-07-01T11:37:00Z"),
+        ("supply_loss", "cleared", "2019-07-01T14:51:00Z"),
+        ("phase_loss", "raised", "2019-07-16T06:30:00Z"),
+        ("phase_loss", "cleared", "2019-07-16T07:55:00Z"),
+    ]
+    assert alerts[0]["evidence"]["nominal_voltage_assumed"] == (not options)
+
+
+def test_every_row_is_accounted_for_in_any_order(tmp_path):
+    rows = [
+        *series({}, PHASE_LOST, {})[::-1],
+        reading(0),
+        reading(0, ua=1),
+        reading(0, time="soon"),
+    ]
+    result = run("replay", "--readings", write_csv(tmp_path / "export.csv", rows))
+    assert [alert["state"] for alert in lines(result)] == ["raised", "cleared"]
+    told = result.stderr.decode()
+    assert "export.csv, line 6: conflict" in told
+    assert "export.csv, line 7: malformed" in told
+    assert "readings: 6 read, 3 used, 1 repeated, 2 rejected" in told
+
+
+def test_verdicts_from_standard_input():
+    given = b"\n".join(map(as_json, series({}, PHASE_LOST)))
+    verdicts = lines(run("replay", "--readings", "-", "--verdicts", input=given))
+    assert [verdict["label"] for verdict in verdicts] == ["normal", "phase_loss"]
+
+
+def test_a_topology_file_outranks_the_options(tmp_path):
+    rows = [row for meter in "AB" for row in series(*[volts(120)] * 2, meter=meter)]
+    registry = write_csv(tmp_path / "meters.csv", [{"meter_id": "A", "nominal_voltage": 120}])
+    files = ["--readings", write_csv(tmp_path / "readings.csv", rows), "--topology", registry]
+    (alert,) = lines(run("replay", *files, "--nominal-voltage", 230))
+    assert (alert["subject"], alert["kind"]) == ("B", "undervoltage")
+
+
+def test_a_terminal_gets_a_table_in_which_ids_stay_text(tmp_path):
+    file = write_csv(tmp_path / "r.csv", series({}, PHASE_LOST, meter="[red]x\x1b[2J:smile:"))
+    screen, terminal = pty.openpty()
+    subprocess.run([*GRIDWARDEN, "replay", "--readings", file], stdout=terminal, check=True)
+    shown = os.read(screen, 10_000).decode()
+    assert "Severity" in shown
+    assert r"[red]x\x1b[2J:smile:" in shown
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "message"),
+    [
+        ([], {}, "name a file"),
+        (["--readings", "absent.csv"], {}, "absent.csv"),
+        (["--readings", "empty.csv"], {}, "empty.csv"),
+        (["--readings", "r.csv", "--nominal-voltage", "0"], {}, "nominal_voltage"),
+        (["--readings", "r.csv", "--wiring", "star"], {}, "four_wire"),
+        (["--readings", "r.csv", "--map", "ua"], {}, "COLUMN=FIELD"),
+        (["--readings", "r.csv", "--meter-model", "."], {}, "model.json"),
+        (["--readings", "r.csv"], {"GRIDWARDEN_LATENESS": "long"}, "lateness"),
+        (["--readings", "r.csv"], {"GRIDWARDEN_CONFIG": "r.csv"}, "not valid TOML"),
+    ],
+)
+def test_unusable_input_exits_2_with_one_line(tmp_path, arguments, variables, message):
+    write_csv(tmp_path / "r.csv", series(*healthy(2)))
+    (tmp_path / "empty.csv").write_text("time,ua\n")
+    result = run("replay", *arguments, cwd=tmp_path, env=os.environ | variables)
+    assert (result.returncode, result.stdout) == (2, b"")
+    assert message in result.stderr.decode().splitlines()[-1]
+    assert b"Traceback" not in result.stderr
