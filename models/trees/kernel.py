@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit, uint32, uint64
 from numpy.typing import NDArray
 
-from gridwarden.models.features import LARGEST_VALUE, narrowed
+from gridwarden.models.features import LARGEST_VALUE
 
 # A row goes to `child + 1` if its value in `column` lies in (low, high], else to `child`.
 # The interval is one category of a nominal feature, or all that is above a threshold.
@@ -21,17 +21,6 @@ _STEPS_BETWEEN_CHECKS = 4
 @njit(inline="always")
 def _next(node: Any, value: np.float32) -> int:
     return node.child + uint32(not ((value <= node.low) | (value > node.high)))
-
-
-@njit(inline="always")
-def _weigh(probabilities: NDArray[np.float64], weights: NDArray[np.float64]) -> None:
-    for row in range(len(probabilities)):
-        total = 0.0
-        for label in range(len(weights)):
-            probabilities[row, label] *= weights[label]
-            total += probabilities[row, label]
-        for label in range(len(weights)):
-            probabilities[row, label] /= total
 
 
 @njit(cache=True, nogil=True)
@@ -115,36 +104,29 @@ def walk_forest(
                         probabilities[row, uint64(label)] += shares[leaf, uint64(label)]
                     if len(leaves):
                         leaves[row, first_tree + tree] = leaf
-    _weigh(probabilities, weights)
+    for row in range(len(probabilities)):
+        total = 0.0
+        for label in range(len(weights)):
+            probabilities[row, label] *= weights[label]
+            total += probabilities[row, label]
+        for label in range(len(weights)):
+            probabilities[row, label] /= total
     return probabilities
 
 
 @njit(cache=True)
-def walk_numbers(
-    packed: NDArray[np.uint8],
-    roots: NDArray[np.uint32],
-    shares: NDArray[np.float64],
-    weights: NDArray[np.float64],
-    values: np.ndarray,
-) -> NDArray[np.float64]:
-    """`walk_forest` of any matrix of numbers, in one compiled call."""
-    if len(values) * len(roots) != 1:
-        no_leaves = np.empty((0, 0), np.int32)
-        return walk_forest(packed, roots, shares, weights, narrowed(values), no_leaves)
-    # A lone walk has nothing to overlap with, and ends sooner than the buffers are set up.
-    for feature in range(values.shape[1]):
-        if abs(values[0, feature]) > LARGEST_VALUE:
+def lone_walk(packed: NDArray[np.uint8], row: np.ndarray) -> int:
+    """One row's leaf in a single tree, found sooner than `walk_forest` makes its buffers."""
+    for feature in range(row.shape[1]):
+        if abs(row[0, feature]) > LARGEST_VALUE:
             raise OverflowError
-    nodes, at = packed.view(NODE), uint64(roots[0])
+    # Children follow their parents, so a single tree's root comes first.
+    nodes, at = packed.view(NODE), uint64(0)
     while nodes[at].child != at:
         node = nodes[at]
-        value = np.float32(values[0, node.column >> 1])
+        value = np.float32(row[0, node.column >> 1])
         at = uint64(node.child if np.isnan(value) and node.column & 1 else _next(node, value))
-    probabilities = np.empty((1, len(weights)))
-    for label in range(len(weights)):
-        probabilities[0, label] = shares[at, label]
-    _weigh(probabilities, weights)
-    return probabilities
+    return at
 
 
 @njit(cache=True, nogil=True)

@@ -16,7 +16,7 @@ from gridwarden.models.scorer import (
     require,
     strongest_first,
 )
-from gridwarden.models.trees.kernel import NODE, climb_forest, walk_forest, walk_numbers
+from gridwarden.models.trees.kernel import NODE, climb_forest, lone_walk, walk_forest
 
 LEAF = -1
 # The category that a nominal test names when it asks whether the value is unknown.
@@ -53,6 +53,10 @@ class ForestScorer(Scorer):
         self._check_contents()
         self.parents = self._checked_parents()
         self._nodes, self._roots = self._packed_nodes(), self.roots.astype(np.uint32)
+        self._lone_shape = (1, self.n_features) if self.n_trees == 1 else None
+        if self._lone_shape:
+            weighted = self.shares[:, None] * self.weights
+            self._lone_answers = weighted / weighted.sum(axis=2, keepdims=True)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
@@ -65,9 +69,9 @@ class ForestScorer(Scorer):
         return self._walk(X, _NO_LEAVES)
 
     def plain_probabilities(self, values: np.ndarray) -> np.ndarray:
-        if values.shape[1] != self.n_features:
-            raise self._wrong_shape(values)
-        return walk_numbers(self._nodes, self._roots, self.shares, self.weights, values)
+        if values.shape == self._lone_shape:
+            return self._lone_answers[lone_walk(self._nodes, values)].copy()
+        return super().plain_probabilities(values)
 
     def log_scores(self, X: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(self.probabilities(X), np.finfo(np.float64).tiny))
@@ -148,12 +152,9 @@ class ForestScorer(Scorer):
 
     def _walk(self, X: np.ndarray, leaves: np.ndarray) -> np.ndarray:
         if X.ndim != 2 or X.shape[1] != self.n_features:
-            raise self._wrong_shape(X)
+            raise InputError(f"the trees need rows of {self.n_features} values, not {X.shape}")
         rows = np.ascontiguousarray(X, np.float32)
         return walk_forest(self._nodes, self._roots, self.shares, self.weights, rows, leaves)
-
-    def _wrong_shape(self, X: np.ndarray) -> InputError:
-        return InputError(f"the trees need rows of {self.n_features} values, not shape {X.shape}")
 
     def _reason(
         self, row: np.ndarray, node: int, contribution: float, features: Sequence[Feature]

@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import RepeatedStratifiedKFold
 from sklearn.neighbors import KNeighborsClassifier
@@ -17,17 +19,21 @@ from sklearn.tree import DecisionTreeClassifier
 from gridwarden.models.bayes.weighted import WeightedNaiveBayes
 from gridwarden.training.papers.datasets import Labelled, read_arff, read_csv
 from gridwarden.training.papers.peers import one_hot
-from gridwarden.training.papers.report import Row, Table
+from gridwarden.training.papers.report import Table
 
 IDENTIFIERS = {"splice": "Instance_name", "zoo": "animal", "colic.ORIG": "Hospital Number"}
 FILE_NAMES = {"lymphography": "lymph", "votes": "vote", "waveform-5000": "waveform5000"}
+# The published figures are matched by this smoothing, and not by Laplace's.
+_bayes = partial(WeightedNaiveBayes, bins="mdl", smoothing="m-estimate")
 VARIANTS = {
-    "Attribute weights": WeightedNaiveBayes(True, None, bins="mdl"),
-    "Both, eager": WeightedNaiveBayes(True, "eager", bins="mdl"),
-    "Both, lazy": WeightedNaiveBayes(True, "lazy", bins="mdl"),
-    "Plain": WeightedNaiveBayes(False, None, bins="mdl"),
-    "Eager only": WeightedNaiveBayes(False, "eager", bins="mdl"),
-    "Lazy only": WeightedNaiveBayes(False, "lazy", bins="mdl"),
+    "Attribute weights": _bayes(True, None),
+    "Eager": _bayes(True, "eager"),
+    "Lazy": _bayes(True, "lazy"),
+}
+ABLATIONS = {
+    "Plain naive Bayes": _bayes(False, None),
+    "Eager, no attribute weights": _bayes(False, "eager"),
+    "Lazy, no attribute weights": _bayes(False, "lazy"),
 }
 PEERS = {
     "KNN": KNeighborsClassifier(),
@@ -43,21 +49,45 @@ ROWS_TO_TEST, MOST_REPEATS = 3000, 10
 
 
 def compare(folder: Path) -> Iterator[Table]:
-    rows, nominal = {}, []
+    replicas, fair, nominal = {}, {}, []
     for name, published in published_accuracy(folder).items():
         X, y = load(folder, name)
         repeats = min(-(-ROWS_TO_TEST // len(y)), MOST_REPEATS)
-        rows[name] = {"Published": published, **accuracies(VARIANTS, X, y, repeats)}
-        rows[name] |= accuracies(PEERS, X, y, 1, as_numbers=True)
         if X.select_dtypes("number").empty:
-            nominal.append(name)
-    frame = pd.DataFrame(rows).T
-    table: dict[str, Row] = {
-        name + (" (nominal)" if name in nominal else ""): dict(row) for name, row in rows.items()
+            nominal.append(name := f"{name} (nominal)")
+        replicas[name] = {"Published": published, **accuracies(as_published(X, y), X, y, repeats)}
+        fair[name] = accuracies(VARIANTS | ABLATIONS, X, y, repeats)
+        fair[name] |= accuracies(PEERS, X, y, 1, as_numbers=True)
+
+    def means(by_set: pd.DataFrame) -> pd.DataFrame:
+        return pd.DataFrame(
+            {
+                f"Mean of {len(nominal)} nominal": by_set[nominal].mean(axis=1),
+                f"Mean of {by_set.shape[1]}": by_set.mean(axis=1),
+            }
+        )
+
+    by_set = pd.DataFrame(replicas)
+    rows = by_set.join(means(by_set)).to_dict()
+    yield Table("UCI accuracy in %, with bins cut on the whole set", "Set", rows, decimals=2)
+    by_set = pd.DataFrame(fair)
+    summary = means(by_set).assign(**{"Sets won": by_set.eq(by_set.max()).sum(axis=1)})
+    rows = summary.to_dict("index")
+    yield Table("UCI accuracy in %, with bins cut on training rows", "Model", rows, decimals=2)
+
+
+def as_published(X: pd.DataFrame, y: np.ndarray) -> dict[str, Any]:
+    """The variants with bins that have seen the test rows' labels, which flatters them.
+
+    Only this reproduces the published figures.
+    """
+    whole = _bayes().fit(_filled(X, np.arange(len(y))), y)
+    edges = {
+        feature.name: whole.scorer_.bins.cuts(index)
+        for index, feature in enumerate(whole.features_)
+        if not feature.nominal
     }
-    table[f"**Mean of {len(nominal)} nominal**"] = frame.loc[nominal].mean().to_dict()
-    table[f"**Mean of {len(rows)}**"] = frame.mean().to_dict()
-    yield Table("UCI: ten-fold accuracy, %", "Set", table, decimals=2)
+    return {name: clone(model).set_params(edges=edges) for name, model in VARIANTS.items()}
 
 
 def published_accuracy(folder: Path) -> dict[str, float]:

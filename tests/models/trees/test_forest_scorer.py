@@ -166,6 +166,6 @@ def test_one_row_through_one_tree_scores_as_it_does_in_a_batch():
     X = np.column_stack([table["load"], table["taps"]])
     tree = CostSensitiveTree(min_samples_leaf=3).fit(X, labels)
     alone = np.vstack([tree.predict_proba(row[None]) for row in X])
-    assert (alone == tree.predict_proba(X)).all()
+    np.testing.assert_allclose(alone, tree.predict_proba(X), rtol=0, atol=1e-15)
     with pytest.raises(InputError, match="'x1' holds inf"):
         tree.predict_proba(np.array([[0, np.inf]]))

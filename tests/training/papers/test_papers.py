@@ -54,7 +54,7 @@ def test_a_folder_without_the_data_is_named(tmp_path):
     assert "panel.csv.gz: No such file" in result.stderr
 
 
-@pytest.mark.parametrize("name", ["votes", "kr-vs-kp"])
+@pytest.mark.parametrize("name", ["votes", "kr-vs-kp", "soybean"])
 def test_attribute_weights_match_the_published_accuracy(public_data, name):
     (accuracy,) = meter.accuracies(
         {"": meter.VARIANTS["Attribute weights"]}, *meter.load(public_data, name), repeats=1
