@@ -104,18 +104,18 @@ def walk_forest(
                         probabilities[row, uint64(label)] += shares[leaf, uint64(label)]
                     if len(leaves):
                         leaves[row, first_tree + tree] = leaf
-    for row in range(len(probabilities)):
+    for scores in probabilities:
         total = 0.0
         for label in range(len(weights)):
-            probabilities[row, label] *= weights[label]
-            total += probabilities[row, label]
+            scores[label] *= weights[label]
+            total += scores[label]
         for label in range(len(weights)):
-            probabilities[row, label] /= total
+            scores[label] /= total
     return probabilities
 
 
 @njit(cache=True)
-def lone_walk(packed: NDArray[np.uint8], row: np.ndarray) -> int:
+def lone_walk(packed: NDArray[np.uint8], row: np.ndarray) -> np.uint64:
     """One row's leaf in a single tree, found sooner than `walk_forest` makes its buffers."""
     for feature in range(row.shape[1]):
         if abs(row[0, feature]) > LARGEST_VALUE:

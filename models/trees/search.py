@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from sklearn.metrics import make_scorer, recall_score
 from sklearn.model_selection import GridSearchCV, StratifiedGroupKFold, StratifiedKFold
 
@@ -18,7 +19,7 @@ GRID: Mapping[str, Sequence[Any]] = {
     "min_samples_split": (20, 2),
     "n_estimators": (30, 100),
 }
-MACRO_RECALL = make_scorer(recall_score, average="macro", zero_division=np.nan)
+MACRO_RECALL = make_scorer(recall_score, average="macro", pos_label=None, zero_division=np.nan)
 
 
 def grid_search(
@@ -39,6 +40,8 @@ def grid_search(
     """
     # Bad input gets the estimator's own message, once, before any fold is cut.
     _, labels = type(model)()._start(X, y)
+    if isinstance(X, Mapping):
+        X = pa.table(X)
     if grid is None:
         grid = {name: values for name, values in GRID.items() if name in model.get_params()}
     splits = stratified_splits(labels, folds, groups)

@@ -203,3 +203,8 @@ def test_a_budget_goes_to_the_class_that_is_missed():
         called = (probabilities * weights_for_budget(probabilities, y, rate)).argmax(axis=1)
         assert (called[y == 1] == 1).sum() == found
         assert (called[y == 0] != 0).mean() <= rate
+
+
+def test_grid_search_takes_a_mapping_of_columns_and_two_named_classes():
+    search = grid_search(CostSensitiveTree(), {"load": [1, 2, 8, 9]}, ["safe"] * 2 + ["risky"] * 2)
+    assert search.best_score_ == 1
