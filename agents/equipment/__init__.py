@@ -1,0 +1,1 @@
+"""Diagnosis of assets from samples of their condition."""

@@ -1,0 +1,1 @@
+"""Fault causes and outage forecasts, over a changing map of regions."""

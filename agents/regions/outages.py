@@ -1,0 +1,195 @@
+"""Each forecast's risk of an outage, judged against what is usual for its region."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gridwarden.agents.arrivals import DAY, HOUR
+from gridwarden.agents.attributes import Inputs, Model
+from gridwarden.agents.episodes import Episodes
+from gridwarden.agents.regions.evidence import Evidence
+from gridwarden.agents.regions.features import LOG, OUTAGE_LOG_ODDS, Described
+from gridwarden.agents.regions.windows import PERIOD
+from gridwarden.events.base import from_microseconds
+from gridwarden.events.errors import InputError
+from gridwarden.events.outputs import Severity, Verdict
+from gridwarden.models.bundle import Bundle
+
+KIND = "outage_risk"
+LAPSE = "the period that was at risk is over"
+# Tomorrow's forecast may come a little late, and should still find the episode open.
+GRACE = 6 * HOUR
+# How many times its region's usual odds a risk must be to raise, escalate or keep an alert.
+RAISE_ODDS, HIGH_ODDS, KEEP_ODDS = 3.0, 8.0, 2.0
+LEAST_RISK = 0.1
+_USUAL_DAYS, _FIRST_GUESS_DAYS = 90, 3
+_QUALITY_FORECASTS = 365
+_LASTING = ("region", "population", "outage_rate", OUTAGE_LOG_ODDS)
+_YES = ("1", "true", "yes", "y", "outage")
+_NO = ("0", "false", "no", "n", "none", "normal", "no_outage", "no outage")
+
+
+def outage_class(bundle: Bundle) -> int:
+    """The position of the class that means an outage."""
+    names = [name.lower() for name in bundle.classes]
+    found = {at for at, name in enumerate(names) if name in _YES}
+    found |= {1 - at for at, name in enumerate(names) if name in _NO}
+    if len(names) != 2 or len(found) != 1:
+        raise InputError(
+            f"an outage model needs two classes such as 0 and 1, or no and yes, "
+            f"but {bundle.name} has {', '.join(bundle.classes)}"
+        )
+    return found.pop()
+
+
+@dataclass(slots=True)
+class Record:
+    """A region's usual log odds, and how its forecasts turned out, both as fading means."""
+
+    usual: float
+    days: float
+    time: int
+    labelled: int = 0
+    outage_share: float = 0.0
+    mean_probability: float = 0.0
+    brier_score: float = 0.0
+
+    def learn(self, time: int, log_odds: float) -> None:
+        # Weighing by time keeps a storm's many forecasts from becoming the usual.
+        step = min(abs(time - self.time) / DAY, 1)
+        self.days, self.time = min(self.days + step, _USUAL_DAYS), time
+        self.usual += (log_odds - self.usual) * step / self.days
+
+    def label(self, probability: float, came: bool) -> None:
+        self.labelled += 1
+        weight = 1 / min(self.labelled, _QUALITY_FORECASTS)
+        self.outage_share += (came - self.outage_share) * weight
+        self.mean_probability += (probability - self.mean_probability) * weight
+        self.brier_score += ((probability - came) ** 2 - self.brier_score) * weight
+
+
+class Risks:
+    """The verdicts on one batch's forecasts. `follow` must see every row before they are read."""
+
+    def __init__(self, model: Model, weather: Described, records: dict[str, Record]) -> None:
+        self._model, self._rows, self._records = model, weather.rows, records
+        self._inputs = Inputs(model, weather.column, len(weather.rows))
+        self._evidence = Evidence(model, weather, self._inputs)
+        self._class, matrix = outage_class(model.bundle), self._inputs.matrix
+        self._risks = self._score(matrix).round(4).tolist()
+        # Until a region has a record, its usual risk is that of a day of which nothing is known.
+        lasting = [
+            each.name.lower().removeprefix(LOG) in _LASTING for each in model.bundle.features
+        ]
+        self._ordinary = self._score(np.where(lasting, matrix, np.float32("nan"))).tolist()
+        self._usual: list[float] = []
+        self._latest: dict[str, int] = {}
+
+    def follow(self, i: int, episodes: Episodes) -> None:
+        row, risk = self._rows[i], self._risks[i]
+        record = self._records.get(row.region)
+        if record is None:
+            record = Record(_log_odds(self._ordinary[i]), _FIRST_GUESS_DAYS, row.time)
+            self._records[row.region] = record
+        log_odds = _log_odds(risk)
+        odds = math.exp(log_odds - record.usual)
+        self._usual.append(round(1 / (1 + math.exp(-record.usual)), 4))
+        if row.time >= record.time or row.time < record.time - PERIOD:
+            self._latest[row.region] = i
+        record.learn(row.time, log_odds)
+        assert row.forecast
+        row.forecast.probability = risk
+        for forecast, came in row.settled:
+            record.label(forecast.probability, came)
+
+        due, opened = row.start + PERIOD + GRACE, episodes.of(row.region).get(KIND)
+        if opened and odds < KEEP_ODDS:
+            # A calm day after tomorrow, or a stale forecast, says nothing of the day at risk.
+            if (
+                row.time > opened.last
+                and row.time < opened.due
+                and self._same_lead(i, opened.alert)
+            ):
+                episodes.clear(opened, row.time, f"back to usual: {self._summary(i)}")
+            return
+        episode = episodes.prolong(row.region, KIND, row.time, due) if opened else None
+        severity: Severity = (
+            "high" if odds >= HIGH_ODDS and not self._evidence.foreign[i] else "medium"
+        )
+        if episode is None and odds >= RAISE_ODDS and risk >= LEAST_RISK:
+            episodes.begin(row.region, KIND, row.time, due, severity=severity, **self._alert(i))
+        elif episode and severity == "high" != episode.alert.severity:
+            episodes.update(episode, severity=severity, **self._alert(i))
+
+    def verdicts(self) -> Iterator[Verdict]:
+        for i, (row, time, evidence) in enumerate(self._evidence.all()):
+            risk = self._risks[i]
+            labels = {forecast.event_id: came for forecast, came in row.settled}
+            yield Verdict(
+                event_id=row.event_id,
+                subject=row.region,
+                time=time,
+                label="outage" if risk >= 0.5 else "no_outage",
+                probabilities={"outage": risk, "no_outage": round(1 - risk, 4)},
+                evidence=self._opinion(i) | evidence | {"labels": labels},
+                model=self._model.version,
+                topology_version=row.version,
+            )
+
+    def views(self) -> dict[str, str | None]:
+        views: dict[str, str | None] = {}
+        for region, i in self._latest.items():
+            record, row = self._records[region], self._rows[i]
+            quality = ("labelled", "outage_share", "mean_probability", "brier_score")
+            views[f"risk:{region}"] = json.dumps(
+                self._opinion(i)
+                | {"event_id": row.event_id, "probability": self._risks[i]}
+                | {"time": from_microseconds(row.time).isoformat()}
+                | {"quality": {name: round(getattr(record, name), 4) for name in quality}}
+            )
+        return views
+
+    def _score(self, matrix: np.ndarray) -> np.ndarray:
+        return self._model.bundle.probabilities(matrix)[:, self._class]
+
+    def _lead_hours(self, i: int) -> float:
+        return (self._rows[i].start - self._rows[i].time) / HOUR
+
+    def _same_lead(self, i: int, alert: Any) -> bool:
+        return abs(self._lead_hours(i) - alert.evidence.get("lead_hours", 0)) < PERIOD / HOUR / 2
+
+    def _summary(self, i: int) -> str:
+        doubt = "uncertain: " if self._evidence.foreign[i] else ""
+        return (
+            f"{doubt}{self._risks[i]:.0%} risk of an outage in {self._rows[i].region}, "
+            f"where {self._usual[i]:.0%} is usual{self._model.caveat}"
+        )
+
+    def _opinion(self, i: int) -> dict[str, Any]:
+        return {
+            "summary": self._summary(i),
+            "uncertain": self._evidence.foreign[i],
+            "usual": self._usual[i],
+            "lead_hours": self._lead_hours(i),
+        }
+
+    def _alert(self, i: int) -> dict[str, Any]:
+        evidence = {
+            "event_id": self._rows[i].event_id,
+            "reasons": self._model.reasons(self._inputs.matrix[i], self._class),
+            "starter_model": self._model.starter,
+        }
+        return {
+            "confidence": self._risks[i],
+            "evidence": self._opinion(i) | evidence | self._evidence.of(i),
+            "model": self._model.version,
+            "topology_version": self._rows[i].version,
+        }
+
+
+def _log_odds(probability: float) -> float:
+    return math.log((probability + 1e-4) / (1 - probability + 1e-4))

@@ -1,0 +1,156 @@
+"""A map of regions, from an edge list, a table of regions, GeoJSON, or changes written as JSON."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from pydantic import ValidationError
+
+from gridwarden.events.base import describe
+from gridwarden.events.errors import InputError
+from gridwarden.events.regions import MOST_REGIONS, RegionChange
+from gridwarden.streams.files.names import listing, named
+from gridwarden.streams.files.options import FileOptions
+from gridwarden.streams.files.reader import read_table
+from gridwarden.streams.files.sheet import as_text
+
+MOST_JSON_BYTES = 256 * 2**20
+# Of the map's width. Borders that were digitised apart rarely meet to the last decimal.
+_TOUCHING_WITHIN = 1e-6
+_NAMES = {
+    "region": ("region", "name", "regionname", "regionid", "municipality", "district", "id"),
+    "population": ("population", "pop"),
+    "timezone": ("timezone", "tz"),
+}
+_END_OF_EDGE = re.compile(
+    r"(region|node|name|id|municipality|district)?(from|to|source|target|src|dst|[abuv12]"
+    r"|neighbou?r|adjacent)?(region|id)?"
+)
+_CHANGES = {"regions", "remove_regions", "edges", "remove_edges"}
+
+
+def read_regions(paths: Iterable[str | Path], options: FileOptions) -> list[RegionChange]:
+    """One change for each map, in the order given. A file with any fault is refused whole.
+
+    `--map` may name the columns or properties for `region`, `population` and `timezone`.
+    """
+    changes = []
+    for path in paths:
+        as_json = Path(path).suffix.lower() in (".geojson", ".json", ".jsonl", ".ndjson")
+        documents = _documents(Path(path)) if as_json else []
+        first = documents[0] if documents and isinstance(documents[0], dict) else {}
+        geographic = first.get("type") in ("FeatureCollection", "Feature")
+        tabular = not (geographic or _CHANGES & first.keys())
+        table = read_table(path, replace(options, columns={})) if tabular else None
+        try:
+            if table is not None:
+                documents = [_from_table(table, options)]
+            elif geographic:
+                documents = [_from_geojson(documents, options)]
+            changes += [RegionChange.model_validate(document) for document in documents]
+        except ValidationError as error:
+            raise InputError(f"{path}: {describe(error)}") from error
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+    return changes
+
+
+def _documents(path: Path) -> list[Any]:
+    try:
+        if path.stat().st_size > MOST_JSON_BYTES:
+            raise InputError(f"is over {MOST_JSON_BYTES >> 20} MiB; simplify its polygons")
+        content = path.read_bytes()
+        if path.suffix.lower() in (".jsonl", ".ndjson"):
+            return [json.loads(line) for line in content.splitlines() if line.strip()]
+        document = json.loads(content)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: cannot be read as JSON: {error}") from error
+    return document if isinstance(document, list) else [document]
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def _find(field: str, names: Sequence[str], options: FileOptions) -> str | None:
+    asked = [column for column, to in options.columns.items() if to == field]
+    mapped = [name for name in names for column in asked if named(column, name)]
+    usual = [name for key in _NAMES[field] for name in names if _key(name) == key]
+    return next(iter(mapped + usual), None)
+
+
+def _from_table(table: pa.Table, options: FileOptions) -> dict[str, Any]:
+    names = table.column_names
+    if not table.num_rows:
+        raise InputError("has no rows below its header")
+    found = {field: _find(field, names, options) for field in _NAMES}
+    if len(names) == 2 and not (found["population"] or found["timezone"]):
+        return _from_edges(table)
+    if not found["region"]:
+        raise InputError(
+            f"is neither two columns of neighbours nor a table of regions. {listing(names)} "
+            "Name the regions' column with --map COLUMN=region."
+        )
+    columns = {field: as_text(table[name]) for field, name in found.items() if name}
+    columns["name"] = columns.pop("region")
+    return {"regions": pa.table(columns).to_pylist()}
+
+
+def _from_edges(table: pa.Table) -> dict[str, Any]:
+    pairs = list(zip(*(as_text(column).to_pylist() for column in table.columns), strict=True))
+    header = tuple(table.column_names)
+    if not set(header).isdisjoint(end for pair in pairs for end in pair):
+        pairs.insert(0, header)
+    elif not all(_END_OF_EDGE.fullmatch(_key(name)) for name in header):
+        raise InputError(
+            f"its first row, {header[0]!r} and {header[1]!r}, could be a header or an edge. "
+            "Begin an edge list with the header region,neighbour."
+        )
+    # A region beside a blank, or beside itself, is registered without an edge.
+    regions = dict.fromkeys(end for pair in pairs for end in pair if end)
+    edges = dict.fromkeys(tuple(sorted(pair)) for pair in pairs if all(pair) and len(set(pair)) > 1)
+    return {"regions": [{"name": name} for name in regions], "edges": list(edges)}
+
+
+def _from_geojson(documents: list[Any], options: FileOptions) -> dict[str, Any]:
+    import shapely
+
+    features = documents[0].get("features", documents)
+    if not isinstance(features, list) or not 0 < len(features) <= 10 * MOST_REGIONS:
+        raise InputError(f"needs between 1 and {10 * MOST_REGIONS:,} features")
+    regions: dict[str, dict[str, Any]] = {}
+    owners, shapes = [], []
+    for number, feature in enumerate(features, 1):
+        try:
+            facts = {"id": feature.get("id")} | (feature.get("properties") or {})
+            shape = shapely.from_geojson(json.dumps(feature["geometry"]))
+        except (AttributeError, KeyError, TypeError, shapely.errors.GEOSException) as error:
+            raise InputError(f"feature {number} has no readable geometry: {error}") from error
+        if shapely.get_dimensions(shape) != 2 or shape.is_empty:
+            raise InputError(f"feature {number} is not a polygon with an area")
+        filled = [name for name, value in facts.items() if value not in (None, "")]
+        found = {field: name for field in _NAMES if (name := _find(field, filled, options))}
+        if "region" not in found:
+            raise InputError(
+                f"feature {number} has no name among {', '.join(map(repr, filled)) or 'nothing'}. "
+                "Name the property with --map PROPERTY=region."
+            )
+        name = str(facts[found.pop("region")]).strip()
+        # A region may come as several features, such as its islands.
+        region = regions.setdefault(name, {"name": name})
+        for field, source in found.items():
+            if region.setdefault(field, facts[source]) != facts[source]:
+                raise InputError(f"the features named {name!r} differ in their {field}")
+        owners.append(name)
+        shapes.append(shapely.make_valid(shape))
+    west, south, east, north = shapely.total_bounds(shapes)
+    gap = _TOUCHING_WITHIN * max(east - west, north - south)
+    near = shapely.STRtree(shapes).query(shapes, predicate="dwithin", distance=gap)
+    edges = {(owners[a], owners[b]) for a, b in near.T.tolist() if owners[a] < owners[b]}
+    return {"regions": list(regions.values()), "edges": sorted(edges)}

@@ -1,0 +1,1 @@
+"""Simulated regions, and the fitting of the cause and outage models."""

@@ -1,0 +1,48 @@
+"""Refit naive Bayes tables so that they predict the class, rather than describe the features."""
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import logsumexp, softmax
+from sklearn.linear_model import LogisticRegression
+
+from gridwarden.models.bayes.scorers import SelectiveBayesScorer
+
+INVERSE_PENALTY = 0.2
+# Smoothing adds one to each count. Only in a table this much larger can rare values stay rare.
+COUNTS_PER_ROW = 20
+
+
+def refitted(
+    scorer: SelectiveBayesScorer, X: np.ndarray, y: np.ndarray, balance: float
+) -> SelectiveBayesScorer:
+    """The selected features' tables with the greatest conditional likelihood.
+
+    Windows of faults overlap, and plain counts would hear one storm several times. Naive Bayes
+    is a logistic regression on its bins, so that regression's weights can be written as counts.
+    Each class is weighted by its size to the power of minus `balance`.
+    """
+    bins, classes = scorer.bins, np.bincount(y)
+    slots = bins.slots(X)[scorer.selected].T
+    known = ~np.isin(slots, bins.unknown)
+    design = csr_array(
+        (np.ones(known.sum()), slots[known], np.r_[0, known.sum(axis=1).cumsum()].astype(np.int32)),
+        (len(X), bins.n_slots),
+    )
+    weights = (classes**-balance)[y]
+    regression = LogisticRegression(C=INVERSE_PENALTY, max_iter=500)
+    regression.fit(design, y, weights / weights.mean())
+
+    shares = np.log(classes / len(y))
+    likelihoods, log_prior = np.zeros_like(scorer.counts), regression.intercept_.copy()
+    for feature in range(scorer.n_features):
+        own = np.setdiff1d(np.flatnonzero(bins.feature_of == feature), bins.unknown)
+        counted = np.log(scorer.counts[own] + 1)
+        if scorer.selected[feature]:
+            terms = regression.coef_.T[own]
+            # What all classes share in a bin cancels, and is chosen to keep the bin's frequency.
+            counted = terms + (logsumexp(counted, 1) - logsumexp(terms + shares, 1))[:, None]
+            log_prior += logsumexp(counted, axis=0)
+        likelihoods[own] = softmax(counted, axis=0)
+    totals = softmax(log_prior) * len(y) * COUNTS_PER_ROW
+    smoothed = totals + scorer.n_values[bins.feature_of][:, None]
+    return SelectiveBayesScorer(bins, np.maximum(likelihoods * smoothed - 1, 0), scorer.selected)
