@@ -7,6 +7,7 @@ import os
 import re
 import secrets
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
@@ -30,8 +31,9 @@ PARTITIONS = 4
 FAULT_SHARE = 0.001
 ROWS_PER_ARROW_RECORD = 1000
 # Each burst is about 3 MB a partition, which the mock broker can hold.
-BURSTS = {"JSON": 50_000, "Arrow": 180_000}
-LEAST_READINGS = {"JSON": 2_000_000, "Arrow": 20_000_000}
+FORWARDED = "JSON, librdkafka's hash"
+BURSTS = {"JSON": 50_000, "Arrow": 180_000, FORWARDED: 50_000}
+LEAST_READINGS = {"JSON": 2_000_000, "Arrow": 20_000_000, FORWARDED: 2_000_000}
 # More than a worker takes between snapshots, so that the figure includes them.
 LEAST_STEPS = 20
 
@@ -104,9 +106,12 @@ class Bench:
 
     def _send(self, form: str, burst: pa.Table) -> None:
         homes = partitions_of(burst["meter_id"], PARTITIONS)
+        if form == FORWARDED:
+            ids = burst["meter_id"].cast(pa.binary()).to_pylist()
+            homes = np.array(list(map(zlib.crc32, ids))) % PARTITIONS
         for partition in range(PARTITIONS):
             rows = burst.filter(homes == partition)
-            if form == "JSON":
+            if form != "Arrow":
                 keys, values = rows["meter_id"].to_pylist(), json_values(rows)
             else:
                 starts = range(0, len(rows), ROWS_PER_ARROW_RECORD)

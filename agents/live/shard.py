@@ -121,7 +121,9 @@ class Shard:
             if (new & ~keyed).any():
                 self.holding.add(stream, traced.filter(new & ~keyed))
             if (new & keyed).any():
-                in_order.append((stream, traced.filter(new & keyed)))
+                in_order.append(
+                    (stream, traced if (new & keyed).all() else traced.filter(new & keyed))
+                )
         for stream, parts in groupby(in_order, itemgetter(0)):
             self._process_traced({stream: pa.concat_tables(table for _, table in parts)})
 

@@ -1,8 +1,10 @@
-"""Everything that was worked out about a batch of readings, and how to say it."""
+"""What was worked out about readings, as the evidence of alerts and verdicts."""
 
-from collections.abc import Iterator
+import heapq
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from math import exp
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +13,14 @@ from gridwarden.agents.meters import values as v
 from gridwarden.agents.meters.history import Description
 from gridwarden.agents.meters.kinds import BAD_DATA, CLASSES, KINDS, LEAKAGE, NORMAL, UNKNOWN
 from gridwarden.agents.meters.levels import BAND
+from gridwarden.agents.meters.model import MeterModel
 from gridwarden.agents.timeline import LATE
 from gridwarden.events.base import from_microseconds
-from gridwarden.events.outputs import ModelVersion, Verdict
+from gridwarden.events.outputs import Verdict
 from gridwarden.events.topology import WIRINGS
-from gridwarden.models.bundle import Bundle
 
 _STRONGEST_FEATURES = 3
+_ANY_CLASS = (1 << len(CLASSES)) - 1
 _LEAKAGE_OR_NOT = 1 << LEAKAGE | 1 << NORMAL
 _DATA_PROBLEMS = {
     v.CLOCK_JUMPED: "the meter's clock jumped ahead and came back",
@@ -26,121 +29,146 @@ _DATA_PROBLEMS = {
 }
 
 
-def _short(value: float) -> float:
-    """Without the digits that widening from 32 bits makes up."""
-    return float(f"{value:.6g}")
+def _rounded(values: np.ndarray) -> list[Any]:
+    """To four decimals and six digits, without those that widening from 32 bits makes up."""
+    wide = values.astype(np.float64)
+    scale = 10.0 ** (4 - np.digitize(np.abs(wide), [1e2, 1e3, 1e4]))
+    return list((np.round(wide * scale) / scale).tolist())
 
 
-def _known(names: tuple[str, ...], values: np.ndarray) -> dict[str, float]:
-    pairs = zip(names, values.tolist(), strict=True)
-    return {name: _short(value) for name, value in pairs if value == value}
+def _known(names: Sequence[str], values: Sequence[float]) -> dict[str, float]:
+    return {name: value for name, value in zip(names, values, strict=True) if value == value}
 
 
-def _chances(scores: np.ndarray) -> np.ndarray:
-    odds = np.exp(scores - scores.max())
-    return odds / odds.sum()
+class Judged(NamedTuple):
+    """One reading in plain Python values, which cost far less to handle than array elements."""
+
+    position: int
+    row: int
+    time: int
+    values: list[float]
+    features: list[float]
+    scores: list[float]
+    label: int
+    admitted: int
+    gross_leak: bool
+    outside_band: int
+    problems: int
+    levels: list[float]
+    wiring: int
+    registration: tuple[int, float, int]
+
+    def probabilities(self, admitted: int) -> dict[str, float]:
+        """The model's belief, shared among the admitted classes."""
+        scores = {KINDS[k]: score for k, score in enumerate(self.scores) if admitted >> k & 1}
+        best = max(scores.values())
+        total = sum(exp(score - best) for score in scores.values())
+        return {name: round(exp(score - best) / total, 4) for name, score in scores.items()}
+
+    def confidence(self, kind: int) -> float:
+        marginal_leak = kind == LEAKAGE and not self.gross_leak
+        chances = self.probabilities(_LEAKAGE_OR_NOT if marginal_leak else self.admitted)
+        # An episode that a milder reading keeps open rests on the limits alone.
+        return chances.get(KINDS[kind], 1.0)
+
+    def measured(self) -> dict[str, Any]:
+        """The reading, and what it was held against."""
+        (lowest, highest), (_, nominal, wiring) = self.levels, self.registration
+        evidence: dict[str, Any] = {"reading": _known(v.FIELDS, self.values)}
+        if lowest:
+            evidence["nominal_voltage"] = sorted({lowest, highest})
+            evidence["nominal_voltage_assumed"] = not nominal
+            evidence["voltage_limits"] = [
+                round((1 - BAND) * lowest, 2),
+                round((1 + BAND) * highest, 2),
+            ]
+        evidence["wiring"], evidence["wiring_assumed"] = WIRINGS[self.wiring - 1], not wiring
+        return evidence
+
+    def summary(self, kind: int, measured: dict[str, Any]) -> str:
+        if kind == LEAKAGE:
+            return f"residual current {abs(self.values[v.I_RESIDUAL]) * 1000:.0f} mA"
+        volts = ", ".join(
+            f"U{name} {self.values[v.UA + phase]:g} V"
+            for phase, name in enumerate("abc")
+            if self.outside_band >> phase & 1
+        )
+        summary = "{} against {:.0f}–{:.0f} V".format(volts, *measured["voltage_limits"])
+        if measured["nominal_voltage_assumed"]:
+            summary += " (level assumed)"
+        current, surge = self.features[f.CURRENT], self.features[f.SURGE]
+        if surge >= 2:
+            summary += f"; {current:.0f} A is {surge:.0f} times the recent load"
+        return summary
 
 
 @dataclass(frozen=True)
 class Assessment:
     """A batch of described readings, with the model's scores and the judgements."""
 
-    bundle: Bundle
+    model: MeterModel
     seen: Description
     scores: np.ndarray
     judgements: np.ndarray
 
-    @property
-    def model(self) -> ModelVersion:
-        return ModelVersion(name=self.bundle.name, version=self.bundle.version)
+    def judged(self, positions: np.ndarray) -> list[Judged]:
+        seen, judgements = self.seen, self.judgements[positions]
+        expected, phases = seen.expectations[positions], seen.phases[positions]
+        columns = (
+            positions.tolist(),
+            seen.rows[positions].tolist(),
+            seen.times[positions].tolist(),
+            _rounded(seen.values[:, positions].T),
+            _rounded(seen.features[positions]),
+            self.scores[positions].tolist(),
+            judgements["label"].tolist(),
+            judgements["admitted"].tolist(),
+            judgements["gross_leak"].tolist(),
+            (phases["low"] | phases["high"]).tolist(),
+            seen.problems[positions].tolist(),
+            _rounded(np.column_stack([expected["lowest"], expected["highest"]])),
+            expected["wiring"].tolist(),
+            seen.registrations[positions].tolist(),
+        )
+        return list(map(Judged, *columns))
 
-    def probabilities(self, i: int, admitted: int) -> dict[str, float]:
-        """The model's belief, shared among the classes that the limits admit."""
-        kinds = [kind for kind in range(len(CLASSES)) if admitted >> kind & 1]
-        chances = _chances(self.scores[i, kinds]).tolist()
-        return {KINDS[kind]: round(chance, 4) for kind, chance in zip(kinds, chances, strict=True)}
-
-    def confidence(self, i: int, kind: int) -> float:
-        admitted = int(self.judgements["admitted"][i])
-        if kind == LEAKAGE and not self.judgements["gross_leak"][i]:
-            admitted = _LEAKAGE_OR_NOT
-        # An episode that a milder reading keeps open rests on the limits alone.
-        return self.probabilities(i, admitted).get(KINDS[kind], 1.0)
-
-    def measured(self, i: int) -> dict[str, Any]:
-        """The reading, and what it was held against."""
-        lowest, highest, _, wiring = self.seen.expectations[i].item()
-        _, nominal, registered_wiring = self.seen.registrations[i].item()
-        evidence: dict[str, Any] = {"reading": _known(v.FIELDS, self.seen.values[:, i])}
-        if lowest:
-            evidence |= {
-                "nominal_voltage": sorted({_short(lowest), _short(highest)}),
-                "nominal_voltage_assumed": not nominal,
-                "voltage_limits": [_short((1 - BAND) * lowest), _short((1 + BAND) * highest)],
-            }
-        return evidence | {"wiring": WIRINGS[wiring - 1], "wiring_assumed": not registered_wiring}
-
-    def evidence(self, i: int, kind: int) -> dict[str, Any]:
-        """Why reading `i` shows a fault of this kind."""
-        measured = self.measured(i)
+    def evidence(self, reading: Judged, kind: int, odds: Sequence[float]) -> dict[str, Any]:
+        """Why a reading shows a fault of this kind, given its features' odds for it."""
+        measured = reading.measured()
         if kind == BAD_DATA:
-            return {"summary": self._data_problems(i), **measured}
-        features = _known(f.FEATURES, self.seen.features[i])
-        admitted = int(self.judgements["admitted"][i])
+            return {"summary": self._data_problems(reading), **measured}
+        strongest = heapq.nlargest(_STRONGEST_FEATURES, zip(odds, f.FEATURES, strict=True))
         return {
-            "summary": self._summary(i, kind, measured),
+            "summary": reading.summary(kind, measured),
             **measured,
-            "features": features,
-            "decided_by": "limits" if admitted == 1 << kind else "model",
-            "model_probability": round(float(_chances(self.scores[i])[kind]), 4),
-            "strongest_features": self._strongest(i, kind),
+            "features": _known(f.FEATURES, reading.features),
+            "decided_by": "limits" if reading.admitted == 1 << kind else "model",
+            "model_probability": reading.probabilities(_ANY_CLASS)[KINDS[kind]],
+            "strongest_features": {name: round(part, 2) for part, name in strongest if part > 0},
         }
 
     def verdicts(self) -> Iterator[Verdict]:
-        meters, model = self.seen.readings["meter_id"].to_pylist(), self.model
-        for i in np.flatnonzero(self.seen.admissions["status"] <= LATE).tolist():
-            time = from_microseconds(self.seen.times[i])
-            label, admitted = self.judgements[i].item()[:2]
-            chances = {} if label == UNKNOWN else self.probabilities(i, admitted)
+        meters = self.seen.readings["meter_id"].to_pylist()
+        for reading in self.judged(np.flatnonzero(self.seen.admissions["status"] <= LATE)):
+            meter, time = meters[reading.position], from_microseconds(reading.time)
+            chances = {} if reading.label == UNKNOWN else reading.probabilities(reading.admitted)
             yield Verdict(
-                event_id=f"{meters[i]}@{time.isoformat().replace('+00:00', 'Z')}",
-                subject=meters[i],
+                event_id=f"{meter}@{time.isoformat().replace('+00:00', 'Z')}",
+                subject=meter,
                 time=time,
-                label=KINDS[label],
+                label=KINDS[reading.label],
                 probabilities=dict.fromkeys(CLASSES if chances else (), 0.0) | chances,
-                evidence=self.measured(i) | {"features": _known(f.FEATURES, self.seen.features[i])},
-                model=model,
-                topology_version=int(self.seen.registrations["version"][i]),
+                evidence=reading.measured() | {"features": _known(f.FEATURES, reading.features)},
+                model=self.model.version,
+                topology_version=reading.registration[0],
             )
 
-    def _strongest(self, i: int, kind: int) -> dict[str, float]:
-        """The features that most favour this kind over its best rival, in natural log odds."""
-        reasons = self.bundle.explain(self.seen.features[i], kind)
-        favourable = [reason for reason in reasons if reason.contribution > 0][:_STRONGEST_FEATURES]
-        return {reason.feature: round(reason.contribution, 2) for reason in favourable}
-
-    def _summary(self, i: int, kind: int, measured: dict[str, Any]) -> str:
-        reading = measured["reading"]
-        if kind == LEAKAGE:
-            return f"residual current {abs(reading['i_residual']) * 1000:.0f} mA"
-        _, low, high = self.seen.phases[i].item()
-        faulty = [name for bit, name in enumerate("abc") if (low | high) >> bit & 1]
-        volts = ", ".join(f"U{name} {reading[f'u{name}']:g} V" for name in faulty)
-        summary = "{} against {:.0f}–{:.0f} V".format(volts, *measured["voltage_limits"])
-        if measured["nominal_voltage_assumed"]:
-            summary += " (level assumed)"
-        current, surge = self.seen.features[i, [f.CURRENT, f.SURGE]].tolist()
-        if surge >= 2:
-            summary += f"; {current:.0f} A is {surge:.0f} times the recent load"
-        return summary
-
-    def _data_problems(self, i: int) -> str:
-        problems = int(self.seen.problems[i])
-        fields = [name for bit, name in enumerate(v.FIELDS) if problems >> bit & 1]
-        return "; ".join(
-            [
-                f"{name} = {self.seen.readings[name][i].as_py():g} is an error code or impossible"
-                for name in fields
-            ]
-            + [sentence for bit, sentence in _DATA_PROBLEMS.items() if problems & bit]
-        )
+    def _data_problems(self, reading: Judged) -> str:
+        sentences = [
+            f"{name} = {self.seen.readings[name][reading.position].as_py():g} "
+            "is an error code or impossible"
+            for bit, name in enumerate(v.FIELDS)
+            if reading.problems >> bit & 1
+        ]
+        sentences += [text for bit, text in _DATA_PROBLEMS.items() if reading.problems & bit]
+        return "; ".join(sentences)

@@ -1,7 +1,7 @@
 """The meter processor: readings in, verdicts and alerts out."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from operator import itemgetter
 from typing import Any
@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from gridwarden.agents import timeline
-from gridwarden.agents.meters import episodes, features, kinds, limits, silence
+from gridwarden.agents.meters import episodes, kinds, limits, silence
 from gridwarden.agents.meters.assessment import Assessment
 from gridwarden.agents.meters.history import MeterHistory
+from gridwarden.agents.meters.model import MeterModel
 from gridwarden.agents.processor import Batch, Outcome, Processor, Tick
 from gridwarden.events.base import from_microseconds, to_microseconds
-from gridwarden.events.errors import InputError
-from gridwarden.events.outputs import Alert, ModelVersion, Severity
+from gridwarden.events.outputs import Alert, Severity
 from gridwarden.models.bundle import Bundle
 
 # For a marginal episode, and for a gross one.
@@ -39,7 +39,7 @@ class MeterProcessor(Processor):
     Parameters
     ----------
     bundle
-        A model of `kinds.CLASSES` over `features.FEATURES`, in those orders.
+        What `MeterModel` takes.
     lateness
         Seconds by which a reading may trail its meter's newest.
     whole_feed
@@ -49,13 +49,7 @@ class MeterProcessor(Processor):
     def __init__(
         self, bundle: Bundle, *, lateness: float = timeline.LATENESS, whole_feed: bool = False
     ) -> None:
-        names = tuple(feature.name for feature in bundle.features)
-        if (names, tuple(bundle.classes)) != (features.FEATURES, kinds.CLASSES):
-            raise InputError(
-                f"the model {bundle.name} cannot judge readings: it needs the features "
-                f"{', '.join(features.FEATURES)} and the classes {', '.join(kinds.CLASSES)}"
-            )
-        self._bundle = bundle
+        self._model = MeterModel(bundle)
         self._history = MeterHistory(lateness, watch=episodes.WATCH, cadence=silence.CADENCE)
         self._episodes = episodes.Episodes()
         self._meters = self._history.meters
@@ -69,15 +63,15 @@ class MeterProcessor(Processor):
             return Outcome()
 
         meters, seen = self._meters, self._history.describe(batch["readings"])
-        scores = self._bundle.scorer.log_scores(seen.features)
+        scores = self._model.log_scores(seen.features)
         judgements = limits.judge(seen.features, seen.phases, seen.expectations, scores)
-        assessment = Assessment(self._bundle, seen, scores, judgements)
+        assessment = Assessment(self._model, seen, scores, judgements)
         placed = seen.rows, seen.times, seen.admissions, judgements
         silences = silence.hear(meters["cadence"], self._feed[0], *placed, self._whole_feed)
         transitions = self._episodes.follow(meters["watch"], seen, judgements)
 
         alerts = [(i, self._silence_alert(*found)) for i, *found in silences]
-        alerts += [(found[0], self._fault_alert(assessment, *found)) for found in transitions]
+        alerts += self._fault_alerts(assessment, transitions) if transitions else []
         repeats = np.count_nonzero(seen.admissions["status"] == timeline.REPEAT)
         return Outcome(
             alerts=[alert for _, alert in sorted(alerts, key=itemgetter(0))],
@@ -117,19 +111,23 @@ class MeterProcessor(Processor):
                 gross = alert.severity == _SEVERITIES[kind][True]
                 self._episodes.open(self._meters["watch"][row], kind, onset, gross)
 
-    def _fault_alert(
-        self, assessment: Assessment, i: int, kind: int, state: int, gross: int, *times: int
-    ) -> Alert:
-        onset, time = times
-        if state == kinds.CLEARED:
-            confidence, evidence = 1.0, {"summary": f"over after {_duration(onset, time)}"}
-            # What ended a fault that came late is a reading from before this batch.
-            if time == assessment.seen.times[i]:
-                evidence |= assessment.measured(i)
-        else:
-            confidence, evidence = assessment.confidence(i, kind), assessment.evidence(i, kind)
-        row = int(assessment.seen.rows[i])
-        return self._alert(row, kind, state, gross, onset, time, confidence, evidence)
+    def _fault_alerts(
+        self, assessment: Assessment, transitions: episodes.Transitions
+    ) -> Iterator[tuple[int, Alert]]:
+        positions, fault_kinds = np.array(transitions).T[:2]
+        all_odds = self._model.odds(assessment.seen.features[positions], fault_kinds).tolist()
+        for (i, kind, state, gross, onset, time), reading, odds in zip(
+            transitions, assessment.judged(positions), all_odds, strict=True
+        ):
+            if state == kinds.CLEARED:
+                confidence, evidence = 1.0, {"summary": f"over after {_duration(onset, time)}"}
+                # What ended a fault that came late is a reading from before this batch.
+                if time == reading.time:
+                    evidence |= reading.measured()
+            else:
+                confidence = reading.confidence(kind)
+                evidence = assessment.evidence(reading, kind, odds)
+            yield i, self._alert(reading.row, kind, state, gross, onset, time, confidence, evidence)
 
     def _silence_alert(self, row: int, state: int, last_report: int, *times: int) -> Alert:
         onset, time = times
@@ -162,7 +160,7 @@ class MeterProcessor(Processor):
             onset=from_microseconds(onset),
             confidence=confidence,
             evidence=evidence | place,
-            model=ModelVersion(name=self._bundle.name, version=self._bundle.version),
+            model=self._model.version,
             topology_version=version,
         )
 

@@ -102,10 +102,14 @@ class Registry:
     def place(self, first: int, time: int) -> tuple[int, dict[str, str | None]]:
         """The version of one meter's registration at a time, and where the meter then was."""
         version, place = 0, {}
-        while first and self._changes["time"][first] <= time:
-            numbers = zip(PLACES, self._changes["places"][first].tolist(), strict=True)
-            place.update({name: self._places[number] for name, number in numbers if number})
-            version, first = version + 1, self._changes["next"][first]
+        while first:
+            since, first, _, numbers, _ = self._changes.item(first)
+            if since > time:
+                break
+            for name, number in zip(PLACES, np.asarray(numbers).tolist(), strict=True):
+                if number:
+                    place[name] = self._places[number]
+            version += 1
         return version, place
 
     def state(self) -> dict[str, np.ndarray]:

@@ -77,10 +77,7 @@ class BayesScorer(Scorer):
     def explain(self, row: np.ndarray, target: int, features: Sequence[Feature]) -> list[Reason]:
         """Each known feature's log odds for `target` against its strongest rival."""
         slots = self.bins.slots(row[None])[:, 0]
-        terms = self._row_terms(slots)
-        scores = terms.sum(axis=0)
-        scores[target] = -np.inf
-        odds = terms[:-1, target] - terms[:-1, scores.argmax()]
+        odds = self.odds(row[None], np.array([target]))[0]
         return strongest_first(
             [
                 Reason(feature.name, feature.decode(value), float(part), self.bins.condition(slot))
@@ -89,8 +86,15 @@ class BayesScorer(Scorer):
             ]
         )
 
-    def _row_terms(self, slots: np.ndarray) -> np.ndarray:
-        return self.terms[np.append(slots, self.bins.n_slots)]
+    def odds(self, X: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """The contributions of `explain` for many rows, as (rows, features)."""
+        rows, terms = np.arange(len(X)), self._terms_by_row(self.bins.slots(X).T)
+        scores = terms.sum(axis=1)
+        scores[rows, targets] = -np.inf
+        return terms[rows, :-1, targets] - terms[rows, :-1, scores.argmax(axis=1)]
+
+    def _terms_by_row(self, slots: np.ndarray) -> np.ndarray:
+        return self.terms[np.column_stack([slots, np.full(len(slots), self.bins.n_slots)])]
 
     def _log_terms(self, weights: np.ndarray, attribute_weights: np.ndarray) -> np.ndarray:
         """`terms` from the training rows' total weights by slot and class."""
@@ -174,9 +178,12 @@ class WeightedBayesScorer(BayesScorer):
         tables = (*self.bins.to_arrays().values(), self.pairs, constants)
         return _Kernels(kernels.lazy_scores, kernels.lazy_probabilities, tables)
 
-    def _row_terms(self, slots: np.ndarray) -> np.ndarray:
+    def _terms_by_row(self, slots: np.ndarray) -> np.ndarray:
         if self.instance_weights != "lazy":
-            return super()._row_terms(slots)
+            return super()._terms_by_row(slots)
+        return np.stack(list(map(self._lazy_terms, slots)))
+
+    def _lazy_terms(self, slots: np.ndarray) -> np.ndarray:
         weights = self.counts + self.pairs[slots[slots != self.bins.unknown]].sum(axis=0)
         return self._log_terms(weights, self.attribute_weights)[np.append(slots, len(weights))]
 
