@@ -14,7 +14,7 @@ from gridwarden.models.features import LARGEST_VALUE
 NODE = np.dtype([("low", "f4"), ("high", "f4"), ("column", "u4"), ("child", "u4")])
 
 # A walk waits on memory at every step, so this many advance in turn and the waits overlap.
-_WALKS = 512
+_WALKS = 1024
 _STEPS_BETWEEN_CHECKS = 4
 
 
@@ -77,18 +77,20 @@ def _descend(
 def walk_forest(
     packed: NDArray[np.uint8],
     roots: NDArray[np.uint32],
-    shares: NDArray[np.float64],
+    answer_of: NDArray[np.uint32],
+    answers: NDArray[np.float64],
     weights: NDArray[np.float64],
     rows: NDArray[np.float32],
     leaves: NDArray[np.int32],
 ) -> NDArray[np.float64]:
     """Weigh the mean class shares of each row's leaves, and name those in `leaves` unless empty.
 
-    Nothing is bounds-checked here: `ForestScorer` vouches for the arrays.
+    A leaf's shares are `answers[answer_of[leaf]]`. Nothing is bounds-checked here:
+    `ForestScorer` vouches for the arrays.
     """
     # numba takes microseconds to recognise an array of records, so it is passed as bytes.
     nodes = packed.view(NODE)
-    probabilities = np.zeros((len(rows), shares.shape[1]))
+    probabilities = np.zeros((len(rows), len(weights)))
     work = np.empty((4, min(_WALKS, len(rows) * len(roots))), np.uint32)
     for first_row in range(0, len(rows), _WALKS):
         spread = _spread(rows[first_row : first_row + _WALKS])
@@ -100,8 +102,9 @@ def walk_forest(
             for tree in range(len(group)):
                 for i in range(len(spread)):
                     row, leaf = uint64(first_row + i), reached[uint64(tree * len(spread) + i)]
-                    for label in range(shares.shape[1]):
-                        probabilities[row, uint64(label)] += shares[leaf, uint64(label)]
+                    answer = answer_of[leaf]
+                    for label in range(len(weights)):
+                        probabilities[row, uint64(label)] += answers[answer, uint64(label)]
                     if len(leaves):
                         leaves[row, first_tree + tree] = leaf
     for scores in probabilities:

@@ -53,6 +53,7 @@ class ForestScorer(Scorer):
         self._check_contents()
         self.parents = self._checked_parents()
         self._nodes, self._roots = self._packed_nodes(), self.roots.astype(np.uint32)
+        self._answers = self._distinct_answers()
         self._lone_shape = (1, self.n_features) if self.n_trees == 1 else None
         if self._lone_shape:
             weighted = self.shares[:, None] * self.weights
@@ -154,7 +155,7 @@ class ForestScorer(Scorer):
         if X.ndim != 2 or X.shape[1] != self.n_features:
             raise InputError(f"the trees need rows of {self.n_features} values, not {X.shape}")
         rows = np.ascontiguousarray(X, np.float32)
-        return walk_forest(self._nodes, self._roots, self.shares, self.weights, rows, leaves)
+        return walk_forest(self._nodes, self._roots, *self._answers, self.weights, rows, leaves)
 
     def _reason(
         self, row: np.ndarray, node: int, contribution: float, features: Sequence[Feature]
@@ -215,3 +216,14 @@ class ForestScorer(Scorer):
         nodes["column"] = np.where(leaf, 2 * self.n_features, 2 * self.feature + side)
         nodes["child"] = np.where(leaf, np.arange(len(leaf)), self.left)
         return nodes.view(np.uint8)
+
+    def _distinct_answers(self) -> tuple[np.ndarray, np.ndarray]:
+        """Pure leaves of a class share one row of shares, which keeps a deep forest in cache."""
+        leaves = np.flatnonzero(self.left == LEAF)
+        shares = self.shares[leaves]
+        pure = np.count_nonzero(shares, axis=1) == 1
+        keys = np.where(pure, shares.argmax(axis=1), self.n_classes + leaves)
+        _, first, position = np.unique(keys, return_index=True, return_inverse=True)
+        answer_of = np.zeros(len(self.left), np.uint32)
+        answer_of[leaves] = position
+        return answer_of, shares[first]
