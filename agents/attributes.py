@@ -143,7 +143,7 @@ class Inputs:
             unknown = np.isnan(self.matrix[:, at])
             kinds[:, place] = unknown
             if feature.nominal and unknown.any():
-                kinds[:, place] += unknown & np.asarray(self.columns[feature.name].is_valid())
+                kinds[:, place] += unknown & np.asarray(pc.is_valid(self.columns[feature.name]))
         patterns = kinds.view(f"V{kinds.shape[1]}").ravel().tolist()
         named = {
             pattern: tuple(

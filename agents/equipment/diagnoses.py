@@ -7,7 +7,7 @@ import numpy as np
 
 from gridwarden.agents.attributes import Inputs, Model, rows_of
 from gridwarden.agents.equipment.duval import ZONES, duval_zones
-from gridwarden.agents.equipment.history import CHANGE, PER_DAY, Described
+from gridwarden.agents.equipment.history import PER_DAY, Described
 from gridwarden.models.bundle import Bundle
 from gridwarden.models.gas import GAS_FEATURES, GASES
 
@@ -35,9 +35,7 @@ class Diagnoses:
         self.healthy = healthy_class(bundle)
         self._reads_gases = not set(names).isdisjoint((*GASES, *GAS_FEATURES))
         # A first sample has no trend, and a missing gas is named in place of its ratios.
-        derived = [
-            n for n in names if n in (*GASES, *GAS_FEATURES) or n.endswith((CHANGE, PER_DAY))
-        ]
+        derived = [n for n in names if n in (*GASES, *GAS_FEATURES) or n.endswith(PER_DAY)]
         self._given = [each for _, each in model.used if each.name.lower() not in derived]
         self._gases = {gas: described.numbers(gas) for gas in GASES if self._reads_gases}
         self._missing = [
@@ -47,6 +45,12 @@ class Diagnoses:
         for gas, values in self._gases.items():
             for i in np.flatnonzero(~(values >= 0)).tolist():
                 self._missing[i].append(gas)
+        limits: dict[str, float] = bundle.card.get("typical_ppm", {})
+        typical = np.full(count, bool(limits))
+        for gas, limit in limits.items():
+            typical &= described.numbers(gas) <= limit
+        self.typical: list[bool] = typical.tolist()
+        """Whether a sample has too little of any gas for their ratios to mean a defect."""
 
     def label(self, i: int) -> str:
         if 2 * len(self._missing[i]) > len(self._given) + len(self._gases):
@@ -57,7 +61,8 @@ class Diagnoses:
         return self._chances[i][self._best[i]]
 
     def uncertain(self, i: int) -> bool:
-        return self.confidence(i) < CERTAIN_FROM or bool(self._missing[i])
+        unfounded = self.typical[i] and self.label(i) != self.healthy
+        return self.confidence(i) < CERTAIN_FROM or bool(self._missing[i]) or unfounded
 
     def probabilities(self, i: int) -> dict[str, float]:
         if self.label(i) == UNKNOWN:
@@ -74,7 +79,9 @@ class Diagnoses:
             summary = f"no diagnosis without {', '.join(missing)}"
         else:
             summary = f"{'uncertain: ' * self.uncertain(i)}{label} ({self.confidence(i):.0%})"
-            if zone and label != self.healthy:
+            if self.typical[i] and label != self.healthy:
+                summary += ", but all gases are within typical values"
+            elif zone and label != self.healthy:
                 summary += f"; Duval zone {zone}, {ZONES[zone]}"
             summary += self.model.caveat
         evidence = {"summary": summary, "uncertain": self.uncertain(i), "missing": missing}

@@ -1,9 +1,8 @@
 """Each asset's last few samples, and the columns that an equipment model may take, by name."""
 
-from bisect import bisect_left, insort
+from bisect import insort
 from dataclasses import dataclass, field
 from functools import cached_property
-from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +18,7 @@ from gridwarden.models.gas import GAS_FEATURES, GASES, gas_features
 STREAM = "equipment"
 WINDOW = 4
 MOST_ASSETS = 200_000
-CHANGE, PER_DAY = "_change", "_per_day"
-_time_of = itemgetter(0)
+PER_DAY = "_per_day"
 
 
 @dataclass(slots=True)
@@ -48,8 +46,8 @@ class Sample(NamedTuple):
     asset: str
     asset_type: str
     time: int
-    earlier: list[tuple[int, str]]
-    """The asset's samples before this one, oldest first."""
+    earlier: tuple[int, str] | None
+    """The time and attributes of the oldest sample in the asset's window before this one."""
     now: int
     """The feed's time after it."""
 
@@ -60,23 +58,19 @@ class Described:
     def __init__(self, attributes: AttributeColumns, samples: list[Sample]) -> None:
         self._attributes, self.samples = attributes, samples
         self._positions = np.array([sample.position for sample in samples], np.int64)
-        self._unpacked: dict[int, list[dict[str, str]]] = {}
 
     def column(self, name: str) -> Column | None:
-        """The sample's attribute, else a gas feature, else a trend of another attribute.
-
-        NAME_change is since the sample before. NAME_per_day is over the whole window.
-        """
+        """The sample's attribute, else a gas feature, else NAME_per_day over the window."""
         if (given := self._attributes.get(name)) is not None:
             return given.take(self._positions)
         if name == "asset_type":
             return pa.array([sample.asset_type for sample in self.samples], pa.string())
         if name in GAS_FEATURES:
             return self._gas_features[:, GAS_FEATURES.index(name)]
-        if name.endswith(CHANGE):
-            return self._rise(name.removesuffix(CHANGE), -1)
         if name.endswith(PER_DAY):
-            return self._rise(name.removesuffix(PER_DAY), 0) / self._window_days
+            measured, (days, oldest) = name.removesuffix(PER_DAY), self._window
+            before = pa.array([each.get(measured) for each in oldest], pa.string())
+            return (self.numbers(measured) - numbers(before, len(before))) / days
         return None
 
     def numbers(self, name: str) -> np.ndarray:
@@ -87,20 +81,10 @@ class Described:
         return gas_features(np.column_stack([self.numbers(gas) for gas in GASES]))
 
     @cached_property
-    def _window_days(self) -> np.ndarray:
-        spans = [
-            each.time - each.earlier[0][0] if each.earlier else np.nan for each in self.samples
-        ]
-        return np.array(spans) / DAY
-
-    def _rise(self, name: str, since: int) -> np.ndarray:
-        if since not in self._unpacked:
-            self._unpacked[since] = [
-                unpack(sample.earlier[since][1]) if sample.earlier else {}
-                for sample in self.samples
-            ]
-        before = pa.array([each.get(name) for each in self._unpacked[since]], pa.string())
-        return self.numbers(name) - numbers(before, len(before))
+    def _window(self) -> tuple[np.ndarray, list[dict[str, str]]]:
+        oldest = [sample.earlier or (np.nan, "") for sample in self.samples]
+        spans = np.array([sample.time for sample in self.samples]) - [time for time, _ in oldest]
+        return spans / DAY, [unpack(packed) for _, packed in oldest]
 
 
 class EquipmentHistory:
@@ -130,7 +114,7 @@ class EquipmentHistory:
             assets[name] = asset
             if len(assets) > MOST_ASSETS:
                 memory.assets = assets = dict(list(assets.items())[MOST_ASSETS // 10 :])
-            earlier = asset.samples[: bisect_left(asset.samples, time, key=_time_of)]
+            earlier = asset.samples[0] if asset.samples and asset.samples[0][0] < time else None
             insort(asset.samples, (time, packed))
             del asset.samples[:-WINDOW]
             memory.clock.advance(time, self.allowance)

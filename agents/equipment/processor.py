@@ -76,6 +76,7 @@ class EquipmentProcessor(Processor):
         if episodes.of(sample.asset):
             episodes.withdraw(time + self._history.allowance, sample.asset)
         certain = not diagnoses.uncertain(i)
+        healthy = label == diagnoses.healthy or diagnoses.typical[i]
         severity: Severity = "medium" if certain else "low"
         if certain and diagnoses.confidence(i) >= _HIGH_FROM:
             severity = "high"
@@ -84,13 +85,13 @@ class EquipmentProcessor(Processor):
                 return
             # Neighbouring defects shade into each other, so a mere change of lead ends nothing.
             ruled_out = diagnoses.probabilities(i).get(kind, 0) < _RULED_OUT_BELOW
-            if kind != label and certain and (ruled_out or label == diagnoses.healthy):
+            if diagnoses.typical[i] or (kind != label and certain and (ruled_out or healthy)):
                 episodes.clear(episode, time, f"now {diagnoses.evidence(i)['summary']}")
             elif episodes.prolong(sample.asset, kind, time, time + _UNHEARD):
                 if kind == label and severity == "high" != episode.alert.severity:
                     episodes.update(episode, severity=severity, **_alert(sample, diagnoses, i))
                 return
-        if label != diagnoses.healthy:
+        if not healthy:
             fields = _alert(sample, diagnoses, i)
             episodes.begin(sample.asset, label, time, time + _UNHEARD, severity=severity, **fields)
 

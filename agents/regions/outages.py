@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from gridwarden.agents.regions.features import LOG, OUTAGE_LOG_ODDS, Described
 from gridwarden.agents.regions.windows import PERIOD
 from gridwarden.events.base import from_microseconds
 from gridwarden.events.errors import InputError
-from gridwarden.events.outputs import Severity, Verdict
+from gridwarden.events.outputs import Alert, Severity, Verdict
 from gridwarden.models.bundle import Bundle
 
 KIND = "outage_risk"
@@ -33,17 +33,17 @@ _YES = ("1", "true", "yes", "y", "outage")
 _NO = ("0", "false", "no", "n", "none", "normal", "no_outage", "no outage")
 
 
-def outage_class(bundle: Bundle) -> int:
-    """The position of the class that means an outage."""
-    names = [name.lower() for name in bundle.classes]
-    found = {at for at, name in enumerate(names) if name in _YES}
-    found |= {1 - at for at, name in enumerate(names) if name in _NO}
-    if len(names) != 2 or len(found) != 1:
-        raise InputError(
-            f"an outage model needs two classes such as 0 and 1, or no and yes, "
-            f"but {bundle.name} has {', '.join(bundle.classes)}"
-        )
-    return found.pop()
+def outage_class(classes: Sequence[str], rows: Mapping[str, int]) -> int:
+    """The position of the class that means an outage: by its name, or else as the rarer."""
+    if len(classes) != 2:
+        raise InputError(f"an outage model needs two classes, not {', '.join(classes)}")
+    found = {at for at, name in enumerate(classes) if name.lower() in _YES}
+    found |= {1 - at for at, name in enumerate(classes) if name.lower() in _NO}
+    return min(found or (1, 0), key=lambda at: rows.get(classes[at], 0))
+
+
+def served_class(bundle: Bundle) -> int:
+    return outage_class(bundle.classes, bundle.card.get("training_rows", {}))
 
 
 @dataclass(slots=True)
@@ -79,7 +79,7 @@ class Risks:
         self._model, self._rows, self._records = model, weather.rows, records
         self._inputs = Inputs(model, weather.column, len(weather.rows))
         self._evidence = Evidence(model, weather, self._inputs)
-        self._class, matrix = outage_class(model.bundle), self._inputs.matrix
+        self._class, matrix = served_class(model.bundle), self._inputs.matrix
         self._risks = self._score(matrix).round(4).tolist()
         # Until a region has a record, its usual risk is that of a day of which nothing is known.
         lasting = [
@@ -159,7 +159,7 @@ class Risks:
     def _lead_hours(self, i: int) -> float:
         return (self._rows[i].start - self._rows[i].time) / HOUR
 
-    def _same_lead(self, i: int, alert: Any) -> bool:
+    def _same_lead(self, i: int, alert: Alert) -> bool:
         return abs(self._lead_hours(i) - alert.evidence.get("lead_hours", 0)) < PERIOD / HOUR / 2
 
     def _summary(self, i: int) -> str:

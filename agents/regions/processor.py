@@ -42,7 +42,7 @@ class RegionProcessor(Processor):
         timezone: str | None = None,
     ) -> None:
         self._cause, self._outage = Model(cause, "cause"), Model(outage, "outage")
-        outages.outage_class(outage)
+        outages.served_class(outage)
         self._timezone, self._history = timezone, RegionHistory(lateness)
         self._records: dict[str, outages.Record] = {}
         self._faults = Episodes("fault", causes.QUIET, causes.LAPSE)

@@ -63,9 +63,10 @@ def train(
         list[str] | None, _column("Its numbers are categories. May be repeated.")
     ] = None,
     adjacency: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="For outage: pairs of neighbouring regions.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Neighbouring regions: an edge list or GeoJSON."),
     ] = None,
-    region: Annotated[str, _column("The regions that --adjacency names.")] = "region",
+    region: Annotated[str | None, _column("The regions. Default: the column region.")] = None,
     settings: Annotated[
         list[str] | None,
         typer.Option(
@@ -80,19 +81,17 @@ def train(
     from gridwarden.training.tables.files import read_edges, train_from_file
     from gridwarden.training.tables.report import write_report
 
-    options, chosen, nominal = file_options(reading), _settings(settings or []), nominal or []
-    if adjacency:
-        if task != "outage":
-            raise InputError("--adjacency is for the outage task only")
-        chosen |= {"adjacency": read_edges(adjacency, options), "region": region}
-        nominal.append(region)
+    options = file_options(reading)
+    if (adjacency or region) and task not in ("cause", "outage"):
+        raise InputError("--adjacency and --region are for the cause and outage tasks only")
+    edges = read_edges(adjacency, options) if adjacency else ()
     with _progress(f"Reading {file.name}") as progress:
         trained = train_from_file(
             task,
             file,
             options,
-            Roles(label, time, group, tuple(drop or ()), tuple(nominal)),
-            settings=chosen,
+            Roles(label, time, group, tuple(drop or ()), tuple(nominal or ()), region, edges),
+            settings=_settings(settings or []),
             test_share=test_share,
             test_from=test_from,
             progress=progress,

@@ -70,7 +70,7 @@ def test_dates_and_hours_are_local(faults):
     trained = train(faults, "--timezone", "+08:00", "--test-from", "2026-01-15")
     assert trained["tested_on"] == "those from 2026-01-14T16:00:00Z on"
     bundle = load_bundle("cause-model")
-    row = bundle.encode({"wind": [None], "region": [None], "hour": [3], "month": [1]})
+    row = bundle.encode({feature.name: [None] for feature in bundle.features} | {"hour": [3]})
     assert bundle.classes[bundle.classify(row)[0][0]] == "bird"
     assert evaluate(faults[336:])["metrics"] == trained["metrics"]
 

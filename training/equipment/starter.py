@@ -23,6 +23,8 @@ CLASSES = {
     "中温过热": "medium_thermal_fault",
     "高温过热": "high_thermal_fault",
 }
+# The upper limits of condition 1 in IEEE C57.104-2008. The samples show few healthy transformers.
+TYPICAL_PPM = {"h2": 100, "ch4": 120, "c2h6": 65, "c2h4": 50, "c2h2": 1}
 _LABEL = "故障类型"
 
 
@@ -37,6 +39,7 @@ def build_transformer(folder: Path) -> Bundle:
     card = {
         "starter": True,
         "advice": ADVICE,
+        "typical_ppm": TYPICAL_PPM,
         "data": "Dissolved-gas samples compiled from Chinese theses and utility records, "
         "github.com/alan-456/transformer-fault-dataset. Most are of faulty transformers, so the "
         "probabilities overstate faults among routine samples.",

@@ -1,19 +1,27 @@
 """Refit naive Bayes tables so that they predict the class, rather than describe the features."""
 
+from collections.abc import Sequence
+
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import block_diag, csr_array
 from scipy.special import logsumexp, softmax
 from sklearn.linear_model import LogisticRegression
 
 from gridwarden.models.bayes.scorers import SelectiveBayesScorer
+from gridwarden.models.features import Feature
 
 INVERSE_PENALTY = 0.2
+STEP_SIZE = 0.3
 # Smoothing adds one to each count. Only in a table this much larger can rare values stay rare.
 COUNTS_PER_ROW = 20
 
 
 def refitted(
-    scorer: SelectiveBayesScorer, X: np.ndarray, y: np.ndarray, balance: float
+    scorer: SelectiveBayesScorer,
+    features: Sequence[Feature],
+    X: np.ndarray,
+    y: np.ndarray,
+    balance: float,
 ) -> SelectiveBayesScorer:
     """The selected features' tables with the greatest conditional likelihood.
 
@@ -23,14 +31,19 @@ def refitted(
     """
     bins, classes = scorer.bins, np.bincount(y)
     slots = bins.slots(X)[scorer.selected].T
-    known = ~np.isin(slots, bins.unknown)
-    design = csr_array(
-        (np.ones(known.sum()), slots[known], np.r_[0, known.sum(axis=1).cumsum()].astype(np.int32)),
-        (len(X), bins.n_slots),
+    starts = np.arange(0, slots.size + 1, slots.shape[1])
+    filled = csr_array((np.ones(slots.size), slots.ravel(), starts), (len(X), bins.n_slots))
+    basis = block_diag(
+        [
+            _basis(size, each.nominal)
+            for size, each in zip(np.diff(bins.starts), features, strict=True)
+        ],
+        "csr",
     )
     weights = (classes**-balance)[y]
     regression = LogisticRegression(C=INVERSE_PENALTY, max_iter=500)
-    regression.fit(design, y, weights / weights.mean())
+    regression.fit(filled @ basis, y, weights / weights.mean())
+    learned = basis @ regression.coef_.T
 
     shares = np.log(classes / len(y))
     likelihoods, log_prior = np.zeros_like(scorer.counts), regression.intercept_.copy()
@@ -38,7 +51,7 @@ def refitted(
         own = np.setdiff1d(np.flatnonzero(bins.feature_of == feature), bins.unknown)
         counted = np.log(scorer.counts[own] + 1)
         if scorer.selected[feature]:
-            terms = regression.coef_.T[own]
+            terms = learned[own]
             # What all classes share in a bin cancels, and is chosen to keep the bin's frequency.
             counted = terms + (logsumexp(counted, 1) - logsumexp(terms + shares, 1))[:, None]
             log_prior += logsumexp(counted, axis=0)
@@ -46,3 +59,10 @@ def refitted(
     totals = softmax(log_prior) * len(y) * COUNTS_PER_ROW
     smoothed = totals + scorer.n_values[bins.feature_of][:, None]
     return SelectiveBayesScorer(bins, np.maximum(likelihoods * smoothed - 1, 0), scorer.selected)
+
+
+def _basis(slots: int, nominal: bool) -> csr_array:
+    """A number's weights are sums of steps, so the penalty keeps neighbouring bins alike."""
+    known = np.eye(slots - 1) if nominal else STEP_SIZE * (np.tri(slots - 1) - 0.5)
+    # The last slot is for unknown values, which say nothing.
+    return csr_array(np.pad(known, [(0, 1), (0, 0)]))

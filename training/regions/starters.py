@@ -35,6 +35,7 @@ from gridwarden.training.tables.metrics import Metrics, measure
 
 ADVICE = "A start, to be retrained on the utility's own records with `gridwarden train`."
 BALANCES = (0.0, 0.2, 0.35, 0.5)
+BINS = 20
 VALIDATION_YEARS = 2
 WEATHER = (
     *("tmax_c", "tmin_c", "humidity_pct", "wind_max_kmh", "gust_max_kmh"),
@@ -95,14 +96,14 @@ def _cause(faults: Recording) -> Bundle:
     classes, y = np.unique(labels, return_inverse=True)
 
     def fit(rows: np.ndarray, balance: float) -> tuple[BICNaiveBayes, SelectiveBayesScorer]:
-        model = BICNaiveBayes(bins="mdl").fit(table.filter(rows), labels[rows])
+        model = BICNaiveBayes(bins=BINS).fit(table.filter(rows), labels[rows])
         X, plain = encode(table.filter(rows), model.features_), model.scorer_
         whole = SelectiveBayesScorer(plain.bins, plain.counts, np.ones(X.shape[1], bool))
         kept, _ = select_backwards(
-            refitted(whole, X, y[rows], 0), X, y[rows], model.features_, "paper"
+            refitted(whole, model.features_, X, y[rows], 0), X, y[rows], model.features_, "paper"
         )
         chosen = SelectiveBayesScorer(plain.bins, plain.counts, kept.selected)
-        return model, refitted(chosen, X, y[rows], balance)
+        return model, refitted(chosen, model.features_, X, y[rows], balance)
 
     def validate(balance: float) -> Metrics:
         chances, truth = [], []
@@ -115,7 +116,7 @@ def _cause(faults: Recording) -> Bundle:
         return measure(np.hstack(truth), np.vstack(chances), classes.tolist())
 
     trials = {balance: validate(balance) for balance in BALANCES}
-    balance = max(trials, key=lambda each: trials[each].macro_f1 + trials[each].accuracy)
+    balance = max(trials, key=lambda each: _merit(trials[each]))
     model, scorer = fit(np.ones(len(y), bool), balance)
     model.scorer_ = scorer
     return _bundle(
@@ -129,6 +130,10 @@ def _cause(faults: Recording) -> Bundle:
         balance=balance,
         validation_by_balance={str(each): trial.headline() for each, trial in trials.items()},
     )
+
+
+def _merit(figures: Metrics) -> float:
+    return figures.macro_f1 + figures.accuracy + figures.top_two
 
 
 def _outage(days: Recording) -> Bundle:

@@ -1,6 +1,7 @@
 """Sort the columns of a user's table into label, time, group and features."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, replace
 from textwrap import shorten
 
@@ -8,16 +9,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gridwarden.agents.regions.outages import outage_class
 from gridwarden.events.errors import InputError
 from gridwarden.models.bundle import Bundle, Task
 from gridwarden.models.features import define_features, encode
 from gridwarden.streams.files.names import listing, named
 from gridwarden.streams.files.sheet import NO_VALUE, as_text, matches
+from gridwarden.training.tables.derived import Context, Edges
 from gridwarden.training.tables.examples import Examples
 from gridwarden.training.tables.spellings import unify_spellings
 from gridwarden.training.tables.tasks import RECIPES
 
 _SUBJECT = re.compile(r"(?i)(meter|asset)([\W_]?id)?|(customer|transformer|grid)[\W_]?id")
+_ASSET = re.compile(r"(?i)(asset|equipment|transformer)([\W_]?(id|no|number|name|serial))?")
+_REGIONAL = ("cause", "outage")
+_OF_FORECASTS = ("lead_hours", "n_outages")
+REGION = "region"
 FEWEST_GROUPS = 5
 
 
@@ -30,6 +37,9 @@ class Roles:
     group: str | None = None
     drop: tuple[str, ...] = ()
     nominal: tuple[str, ...] = ()
+    region: str | None = None
+    """The column that live events give as their region, if it is not named so."""
+    edges: Edges = ()
 
 
 def settle_roles(table: pa.Table, given: Roles) -> Roles:
@@ -42,7 +52,11 @@ def settle_roles(table: pa.Table, given: Roles) -> Roles:
         given.group and find_column(table, given.group, "--group"),
         tuple(find_column(table, name, "--drop") for name in given.drop),
         tuple(find_column(table, name, "--nominal") for name in given.nominal),
+        given.region and find_column(table, given.region, "--region"),
+        given.edges,
     )
+    if roles.edges and not (roles.region or _named(table, REGION)):
+        raise InputError(f"name the regions' column with --region. {listing(table.column_names)}")
     if roles.label in (roles.time, roles.group):
         raise InputError(f"column {roles.label!r} is the label, and cannot also decide the split")
     if roles.time and (not _is_time(table[roles.time]) or _variety(table[roles.time]) < 2):
@@ -75,16 +89,18 @@ def training_examples(task: Task, table: pa.Table, roles: Roles) -> tuple[Exampl
     features, kept = _derived(task, table, roles), []
     if added := [name for name in features.column_names if name not in table.column_names]:
         notes.append(f"Derived from the other columns: {shorten(', '.join(added), 70)}.")
+    if task in _REGIONAL and (other := _named(table, REGION)) and roles.region not in (None, other):
+        notes.append(f"Column {other!r} was left out, since the regions are {roles.region!r}.")
     for name in features.column_names:
         if name in (roles.time, roles.group):
             notes.append(f"The split is by column {name!r}, which is not a feature.")
         elif _is_time(features[name]):
             notes.append(f"Column {name!r} holds times, and was left out.")
-        elif _SUBJECT.fullmatch(name) and name not in roles.nominal:
+        elif _names_subject(task, name) and name not in roles.nominal:
             notes.append(f"Column {name!r} names a meter or asset, and was left out.")
         else:
             kept.append(name)
-            if name not in roles.nominal:
+            if name not in (*roles.nominal, REGION):
                 _refuse_stray_text(name, features[name])
     if not kept:
         raise InputError(f"there is no column to learn {roles.label!r} from")
@@ -109,8 +125,12 @@ def evaluation_examples(
         roles.group if roles.group in present else None,
         tuple(name for name in roles.drop if name in present),
         tuple(name for name in roles.nominal if name in present),
+        roles.region and find_column(table, roles.region, "the regions"),
+        roles.edges,
     )
     known = {f.name: f.categories for f in bundle.features if f.categories}
+    if roles.region:
+        known[roles.region] = known.pop(REGION, ())
     table, notes = unify_spellings(table, known | {roles.label: bundle.classes})
     examples, of_labels = _labelled(table, _derived(bundle.task, table, roles), roles)
     return examples, notes + of_labels
@@ -121,7 +141,53 @@ def _derived(task: Task, table: pa.Table, roles: Roles) -> pa.Table:
         if name in roles.nominal and name != roles.time:
             table = table.set_column(index, name, as_text(table[name]))
     unwanted = {roles.label, *roles.drop} - {roles.time}
-    return RECIPES[task].derive(table.drop_columns(list(unwanted)), roles.time)
+    context = Context(table[roles.time] if roles.time else None, edges=roles.edges)
+    subject = next(filter(_ASSET.fullmatch, table.column_names), None)
+    if task in _REGIONAL:
+        subject = roles.region or _named(table, REGION)
+    if subject not in (None, roles.label):
+        context = replace(context, subjects=as_text(table[subject]))
+    if task == "outage":
+        fields = {field: name for field in _OF_FORECASTS if (name := _named(table, field))}
+        unwanted |= set(fields.values())
+        given = {field: _quantity(table, name) for field, name in fields.items()}
+        context = replace(context, had_outage=_had_outage(table[roles.label]), **given)
+    features = table.drop_columns(list(unwanted))
+    if task in _REGIONAL and subject in features.column_names:
+        # Whatever its name here, a live event has it as its region, and as text.
+        at = features.column_names.index(subject)
+        namesakes = [name for name in features.column_names if name.lower() == REGION]
+        features = features.set_column(at, subject, context.subjects)
+        features = features.drop_columns([name for name in namesakes if name != subject])
+        if subject != roles.group:
+            features = features.rename_columns({subject: REGION})
+    return RECIPES[task].derive(features, context)
+
+
+def _named(table: pa.Table, wanted: str) -> str | None:
+    return next((name for name in table.column_names if name.lower() == wanted), None)
+
+
+def _names_subject(task: Task, name: str) -> bool:
+    return bool(_SUBJECT.fullmatch(name) or (task == "equipment" and _ASSET.fullmatch(name)))
+
+
+def _quantity(table: pa.Table, name: str) -> pa.ChunkedArray:
+    column = table[name]
+    if column.type != pa.float64() or not all(
+        0 <= (v or 0) <= 1e5 for v in pc.min_max(column).as_py().values()
+    ):
+        raise InputError(f"column {name!r} must hold numbers from 0 to 100,000")
+    return column
+
+
+def _had_outage(labels: pa.ChunkedArray) -> pa.Array | None:
+    text = _text(labels)
+    rows = Counter(text[text != ""].tolist())
+    if len(rows) != 2:
+        return None
+    classes = sorted(rows)
+    return pa.array((text == classes[outage_class(classes, rows)]).astype(float))
 
 
 def _labelled(table: pa.Table, features: pa.Table, roles: Roles) -> tuple[Examples, list[str]]:

@@ -13,15 +13,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import TypeAdapter, ValidationError
 
+from gridwarden.agents.regions.outages import outage_class
 from gridwarden.events.errors import InputError
 from gridwarden.models.bundle import Bundle, Task
 from gridwarden.streams.files import FileOptions, read_table
 from gridwarden.streams.files.names import named
-from gridwarden.streams.files.sheet import as_text
+from gridwarden.streams.files.regions import read_regions
 from gridwarden.streams.files.times import read_times
 from gridwarden.streams.files.zones import localise, zone_name
 from gridwarden.training.tables import columns, fitting
 from gridwarden.training.tables.columns import Roles
+from gridwarden.training.tables.derived import Edges
 from gridwarden.training.tables.fitting import Evaluation, Progress
 
 _TIME_NAME = re.compile(r"(?i)^time$|(^|[\W_])(date|datetime|timestamp|epoch)$")
@@ -39,6 +41,13 @@ def train_from_file(
     progress: Progress,
 ) -> Evaluation:
     """`test_from` is in the time zone of the options."""
+    # The table may have another column by the name that `--map` asks for.
+    mapped = [column for column, field in options.columns.items() if field == columns.REGION]
+    if task in ("cause", "outage") and mapped:
+        others = {column: to for column, to in options.columns.items() if column not in mapped}
+        options, roles = replace(options, columns=others), replace(roles, region=mapped[0])
+    if task == "outage" and roles.edges:
+        settings = {"adjacency": roles.edges, **settings}
     table = _read_local(path, options, roles.time)
     start = None
     if test_from:
@@ -58,10 +67,17 @@ def train_from_file(
             settings=settings,
             test_share=test_share,
             test_from=start,
-            card={"data": path.name, "columns": asdict(roles), "timezone": options.timezone},
+            card={
+                "data": path.name,
+                "columns": asdict(roles),
+                "timezone": options.timezone and zone_name(options.timezone),
+            },
             progress=progress,
         )
     notes += trained.notes
+    if task == "outage":
+        classes, rows = trained.bundle.classes, trained.bundle.card["training_rows"]
+        notes.append(f"Class {classes[outage_class(classes, rows)]!r} is taken to mean an outage.")
     bundle = replace(trained.bundle, card=trained.bundle.card | {"notes": notes})
     return replace(trained, bundle=bundle, notes=notes)
 
@@ -78,6 +94,11 @@ def evaluate_on_file(
         roles = Roles(label)
     if isinstance(zone := bundle.card.get("timezone"), str) and not options.timezone:
         options = replace(options, timezone=zone)
+    if roles.region:
+        kept = {
+            column: to for column, to in options.columns.items() if not named(column, roles.region)
+        }
+        options = replace(options, columns=kept)
     table = _read_local(path, options, roles.time)
     with _naming(path):
         roles = replace(roles, label=label or roles.label)
@@ -86,13 +107,12 @@ def evaluate_on_file(
     return replace(tested, notes=notes + tested.notes)
 
 
-def read_edges(path: Path, options: FileOptions) -> list[tuple[str, str]]:
-    """Pairs of neighbouring regions, from a table of two columns."""
-    table = read_table(path, replace(options, columns={}, sheet=None))
-    if table.num_columns != 2:
-        raise InputError(f"{path}: adjacency needs two columns of regions, not {table.num_columns}")
-    pairs = zip(*(as_text(column).to_pylist() for column in table.columns), strict=True)
-    return [(a, b) for a, b in pairs if a and b]
+def read_edges(path: Path, options: FileOptions) -> Edges:
+    """Pairs of neighbouring regions, from an edge list or GeoJSON."""
+    changes = read_regions([path], replace(options, sheet=None))
+    if edges := tuple(edge for change in changes for edge in change.edges):
+        return edges
+    raise InputError(f"{path} names no neighbours; it needs two columns of regions, or polygons")
 
 
 def _read_local(path: Path, options: FileOptions, time: str | None) -> pa.Table:
