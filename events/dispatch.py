@@ -95,11 +95,11 @@ class StepAssessment(Output):
     verdict: Judgement
     provisional: Risk | None = None
     """The forest's opinion. None where the immediate checks left it nothing to say."""
-    reasons: list[str] = []
-    checks: list[str] = []
+    reasons: list[str] = Field(default_factory=list)
+    checks: list[str] = Field(default_factory=list)
     """One word for each check that had something to say, such as `undeclared_load`."""
     lost_load_mw: float | None = None
-    portrait: dict[str, float | None] = {}
+    portrait: dict[str, float | None] = Field(default_factory=dict)
     """The features that the forest saw."""
 
 
@@ -118,7 +118,7 @@ class Assessment(StepAssessment):
     final: bool
     """False while a sweep is running, whose answer will follow."""
     model: ModelVersion | None = None
-    steps: list[StepAssessment] = []
+    steps: list[StepAssessment] = Field(default_factory=list)
     """Of a sheet, those not yet carried out."""
     steps_done: int = 0
     proposed_order: list[int] | None = None

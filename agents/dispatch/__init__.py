@@ -1,0 +1,1 @@
+"""Dispatch commands: interlocks, the forest's opinion, and the sweep's final verdict."""
