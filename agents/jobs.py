@@ -2,12 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
-from gridwarden.agents.meters.processor import MeterProcessor
 from gridwarden.agents.processor import Processor
-from gridwarden.models.bundle import load_bundle, load_pretrained
+from gridwarden.events.errors import InputError
+from gridwarden.models.bundle import Bundle, Task, load_bundle, load_pretrained
 from gridwarden.streams.settings import Settings
-from gridwarden.streams.topics import READINGS, TOPOLOGY, Stream
+from gridwarden.streams.topics import (
+    EQUIPMENT,
+    FAULTS,
+    READINGS,
+    REGIONS,
+    TOPOLOGY,
+    WEATHER,
+    Stream,
+)
 
 Factory = Callable[[bool], Processor]
 """Makes an empty processor; the argument says whether it gets the whole feed, in order."""
@@ -32,9 +41,49 @@ class Job:
         return (*self.streams, self.changes) if self.changes else self.streams
 
 
+def _bundles(settings: Settings, task: Task, shipped: str) -> dict[str, Bundle]:
+    """A task's models by name. Only equipment has several, one for each type of asset."""
+    bundles = {shipped: load_pretrained(shipped)}
+    for model in settings.models:
+        name, _, folder = ("", "", model) if Path(model).exists() else model.rpartition("=")
+        bundle = load_bundle(folder)
+        if name and bundle.task != "equipment":
+            raise InputError(f"{model}: only equipment models take a type, not a {bundle.task} one")
+        if bundle.task == task:
+            bundles[name.lower() or shipped] = bundle
+    return bundles
+
+
+def _bundle(settings: Settings, task: Task) -> Bundle:
+    return _bundles(settings, task, task)[task]
+
+
+# Each imports its processor late, so that a replay loads only what its files need.
 def _meters(settings: Settings) -> Factory:
-    bundle = load_bundle(settings.meter_model) if settings.meter_model else load_pretrained("meter")
+    from gridwarden.agents.meters.processor import MeterProcessor
+
+    bundle = _bundle(settings, "meter")
     return lambda whole: MeterProcessor(bundle, lateness=settings.lateness, whole_feed=whole)
 
 
-JOBS = (Job("meters", (READINGS,), TOPOLOGY, _meters, sharded=True, publishes_verdicts=False),)
+def _regions(settings: Settings) -> Factory:
+    from gridwarden.agents.regions.processor import RegionProcessor
+
+    bundles = _bundle(settings, "cause"), _bundle(settings, "outage")
+    return lambda _: RegionProcessor(
+        *bundles, lateness=settings.lateness, timezone=settings.timezone
+    )
+
+
+def _equipment(settings: Settings) -> Factory:
+    from gridwarden.agents.equipment.processor import EquipmentProcessor
+
+    bundles = _bundles(settings, "equipment", "transformer")
+    return lambda _: EquipmentProcessor(bundles, lateness=settings.lateness)
+
+
+JOBS = (
+    Job("meters", (READINGS,), TOPOLOGY, _meters, sharded=True, publishes_verdicts=False),
+    Job("regions", (WEATHER, FAULTS), REGIONS, _regions, one_order=True),
+    Job("equipment", (EQUIPMENT,), None, _equipment),
+)

@@ -11,12 +11,11 @@ from gridwarden.events.columns import microseconds
 from gridwarden.streams.settings import Settings
 from gridwarden.streams.topics import STREAMS
 
-_BATCH_EVENTS = 32_768
+# Small cuts also keep published streams abreast, well within the time that workers wait.
+_BULK_EVENTS, _OTHER_EVENTS = 32_768, 2_000
 
 
-def in_batches(
-    streams: Batch, size: int = _BATCH_EVENTS
-) -> Iterator[tuple[Batch, Mapping[str, int]]]:
+def in_batches(streams: Batch) -> Iterator[tuple[Batch, Mapping[str, int]]]:
     """Cut streams, each in order of time, at the same times. Also gives each cut's first row.
 
     Topology applies as of its own times, so all of it comes first.
@@ -25,7 +24,9 @@ def in_batches(
     changes = {name: table for name, table in streams.items() if STREAMS[name].change_types}
     yield changes, starts
     times = {name: microseconds(streams[name]["time"]) for name in streams if name not in changes}
-    cuts = np.unique(np.concatenate([[2**62], *(each[size::size] for each in times.values())]))
+    sizes = {name: _BULK_EVENTS if STREAMS[name].takes_arrow else _OTHER_EVENTS for name in times}
+    marks = [each[sizes[name] :: sizes[name]] for name, each in times.items()]
+    cuts = np.unique(np.concatenate([[2**62], *marks]))
     for cut in cuts.tolist():
         ends = {name: int(np.searchsorted(each, cut)) for name, each in times.items()}
         yield {name: streams[name][starts[name] : end] for name, end in ends.items()}, starts

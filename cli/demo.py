@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from threading import Thread
 
 from redis import Redis
@@ -17,9 +17,9 @@ from gridwarden.streams import Client
 from gridwarden.streams.settings import load_settings
 from gridwarden.streams.store.leases import owners_key
 from gridwarden.training.meters.traffic import Utility
+from gridwarden.training.regions.traffic import STEP, Territory
 
-_METERS = 200
-_STEP = timedelta(minutes=1)
+_METERS, _REGIONS = 200, 6
 
 
 def run_demo(duration: float, traffic: bool) -> None:
@@ -42,7 +42,7 @@ def run_demo(duration: float, traffic: bool) -> None:
         print(f"export GRIDWARDEN_KAFKA={kafka}\nexport GRIDWARDEN_REDIS={redis}", flush=True)
         tell("Paste those lines into another terminal to publish and subscribe. Ctrl-C stops.")
         if traffic:
-            tell(f"{_METERS} simulated meters report once a minute, on a clock 60 times too fast.")
+            tell(f"Simulating {_METERS} meters and {_REGIONS} regions, a minute each second.")
         printer = Thread(target=show_live, args=[alerts], daemon=True)
         printer.start()
         stack.callback(printer.join, 5)
@@ -57,9 +57,12 @@ def run_demo(duration: float, traffic: bool) -> None:
 
 
 def _traffic(client: Client) -> Iterator[None]:
-    utility = Utility(_METERS, seed=0, fault_share=0.02)
+    utility, territory = Utility(_METERS, seed=0, fault_share=0.02), Territory(_REGIONS, seed=0)
     client.publish("topology", utility.registry())
+    client.publish("topology", territory.map())
     start = datetime.now(UTC).replace(second=0, microsecond=0)
     for step in itertools.count():
-        client.publish("readings", utility.readings(start + step * _STEP))
+        client.publish("readings", utility.readings(start + step * STEP))
+        for stream, events in territory.step(start, step).items():
+            client.publish(stream, events)
         yield

@@ -1,7 +1,9 @@
 """The files that a command was given, as one table for each stream, in order of time."""
 
-from collections.abc import Iterable
+import codecs
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -9,11 +11,13 @@ import pyarrow.compute as pc
 
 from gridwarden.cli.options import Inputs
 from gridwarden.cli.printing import tell
-from gridwarden.events.columns import Rejection, check_rows
+from gridwarden.events.base import Event
+from gridwarden.events.columns import Rejection, check_rows, to_table
 from gridwarden.events.errors import InputError
 from gridwarden.streams.codecs.arrow_records import conform
-from gridwarden.streams.files import FileOptions, read_events
-from gridwarden.streams.topics import READINGS, STREAMS, TOPOLOGY, Stream
+from gridwarden.streams.codecs.json_records import read_singly
+from gridwarden.streams.files import EventFile, FileOptions, read_events
+from gridwarden.streams.topics import READINGS, REGIONS, STREAMS, TOPOLOGY, Stream, stream_of_change
 
 
 @dataclass
@@ -36,15 +40,45 @@ class Loaded:
 
 
 def load(inputs: Inputs) -> dict[str, Loaded]:
-    """Topology comes first. Notes and rejected rows go to standard error."""
-    given = {stream: getattr(inputs, name) for name, stream in STREAMS.items()}
-    if not any(given.values()):
-        raise InputError(f"name a file with {' or '.join(f'--{name}' for name in STREAMS)}")
+    """Changes come first. Notes and rejected rows go to standard error."""
     options = file_options(inputs)
-    loaded = {
-        stream.name: _load(stream, paths, options) for stream, paths in given.items() if paths
-    }
-    return {name: loaded[name] for name in STREAMS if name in loaded}
+    files: dict[Stream, list[tuple[str, EventFile]]] = {stream: [] for stream in STREAMS.values()}
+    for path in inputs.regions or []:
+        from gridwarden.streams.files.regions import read_regions
+
+        files[REGIONS].append((path, _file_of(REGIONS, read_regions([path], options))))
+    for path in inputs.topology or []:
+        for stream, file in _read_topology(path, options).items():
+            files[stream].append((path, file))
+    for stream in STREAMS.values():
+        for path in [] if stream.change_types else getattr(inputs, stream.name) or []:
+            files[stream].append((path, read_events(path, stream.model, options)))
+    if not any(files.values()):
+        raise InputError("name a file with --readings, --faults or another option of --help")
+    return {stream.name: _merge(stream, each) for stream, each in files.items() if each}
+
+
+def _file_of(stream: Stream, events: Sequence[Event]) -> EventFile:
+    return EventFile(to_table(stream.model, events), np.arange(len(events)) + 1, [], [])
+
+
+def _read_topology(path: str, options: FileOptions) -> dict[Stream, EventFile]:
+    """JSON Lines may mix changes of all types, as the topic does. Any other file holds meters."""
+    if Path(path).suffix.lower() not in (".jsonl", ".ndjson") or not Path(path).is_file():
+        return {TOPOLOGY: read_events(path, TOPOLOGY.model, options)}
+    lines = Path(path).read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()
+    by_stream: dict[Stream, list[int]] = {}
+    for position, line in enumerate(lines):
+        if line.strip():
+            by_stream.setdefault(stream_of_change(line), []).append(position)
+    if by_stream.keys() <= {TOPOLOGY}:
+        return {TOPOLOGY: read_events(path, TOPOLOGY.model, options)}
+    files = {}
+    for stream, positions in by_stream.items():
+        table, kept, rejections = read_singly(stream.model, lines, positions, stream.max_bytes)
+        by_line = [bad._replace(position=bad.position + 1) for bad in rejections]
+        files[stream] = EventFile(table, kept + 1, by_line, [])
+    return files
 
 
 def tables(loaded: dict[str, Loaded], inputs: Inputs) -> dict[str, pa.Table]:
@@ -75,15 +109,18 @@ def file_options(inputs: Inputs) -> FileOptions:
     return FileOptions(**same)
 
 
-def _load(stream: Stream, paths: list[str], options: FileOptions) -> Loaded:
-    files = [read_events(path, stream.model, options) for path in paths]
+def _merge(stream: Stream, named_files: list[tuple[str, EventFile]]) -> Loaded:
+    paths, files = [path for path, _ in named_files], [file for _, file in named_files]
     table = pa.concat_tables(file.table for file in files)
     places = np.concatenate(
         [np.stack(np.broadcast_arrays(i, file.lines), axis=1) for i, file in enumerate(files)]
     )
-    order = pc.array_sort_indices(table["time"].cast(pa.int64()).fill_null(0))
-    loaded = Loaded(table.take(order), paths, places[order.to_numpy()])
-    for path, file in zip(paths, files, strict=True):
+    # Changes say for themselves when they apply, and those without a time build on one another.
+    if not stream.change_types:
+        order = pc.array_sort_indices(table["time"])
+        table, places = table.take(order), places[order.to_numpy()]
+    loaded = Loaded(table, paths, places)
+    for path, file in named_files:
         for note in file.notes:
             tell(f"{path}: {note}")
         for rejection in file.rejections:

@@ -16,6 +16,14 @@ Redis = Annotated[str | None, typer.Option(metavar="URL", help="Redis. Or GRIDWA
 Prefix = Annotated[
     str | None, typer.Option(metavar="NAME", help="What topics and keys start with.")
 ]
+Models = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--model",
+        metavar="[TYPE=]BUNDLE",
+        help="Use this instead of its task's shipped model; TYPE is of equipment. May be repeated.",
+    ),
+]
 
 
 def _stream(what: str) -> Any:
@@ -31,7 +39,17 @@ class Inputs:
     """Files of events, and what they do not say themselves."""
 
     readings: Annotated[list[str] | None, _stream("Meter readings; - is standard input.")] = None
-    topology: Annotated[list[str] | None, _stream("Registrations of meters.")] = None
+    faults: Annotated[list[str] | None, _stream("Faults, as they tripped.")] = None
+    weather: Annotated[list[str] | None, _stream("Weather forecasts by region.")] = None
+    equipment: Annotated[list[str] | None, _stream("Samples of assets' condition.")] = None
+    commands: Annotated[list[str] | None, _stream("Dispatch commands and sheets.")] = None
+    topology: Annotated[
+        list[str] | None, _stream("A table of meters, or JSON Lines of any topology changes.")
+    ] = None
+    regions: Annotated[list[str] | None, _stream("An edge list, a table or GeoJSON.")] = None
+    grid: Annotated[
+        list[str] | None, _stream("A grid file, as ID=FILE unless the file is named for its id.")
+    ] = None
     nominal_voltage: Annotated[
         float | None, _file("VOLTS", "Register the readings' meters at this voltage.")
     ] = None

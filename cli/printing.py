@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from gridwarden.events.dispatch import Assessment
 from gridwarden.events.outputs import Alert, DeadLetter, Output, Verdict
 
 if TYPE_CHECKING:
@@ -14,10 +15,12 @@ if TYPE_CHECKING:
 
 _HEADINGS: dict[type[Output], dict[str, int]] = {
     Alert: {"Time (UTC)": 19, "State": 7, "Severity": 8, "Kind": 13, "Subject": 12, "Evidence": 0},
-    Verdict: {"Time (UTC)": 19, "Subject": 12, "Verdict": 13, "Probability": 0},
+    Verdict: {"Time (UTC)": 19, "Subject": 12, "Verdict": 13, "Chance": 6, "Evidence": 0},
+    Assessment: {"Time (UTC)": 19, "Command": 10, "Step": 22, "Verdict": 13, "Reasons": 0},
     DeadLetter: {"Topic": 20, "Position": 14, "Reason": 9, "Detail": 0},
 }
 _STYLES = {"critical": "bold red", "high": "red", "medium": "yellow", "low": "cyan"}
+_STYLES |= {"dangerous": "bold red", "risky": "yellow", "safe": "green"}
 
 
 def inert(text: str) -> str:
@@ -41,10 +44,15 @@ def _cells(result: Any) -> tuple[list[str], str]:
         position = [result.partition, result.offset, *([] if result.row is None else [result.row])]
         return [result.topic, ":".join(map(str, position)), result.reason, result.detail], ""
     time = f"{result.time:%Y-%m-%d %H:%M:%S}"
+    if isinstance(result, Assessment):
+        asked = f"{result.operation} {result.device}" if result.device else "sheet"
+        cells = [time, result.command_id, asked, result.verdict, " ".join(result.reasons)]
+        return cells, _STYLES.get(result.verdict, "")
+    summary = str(result.evidence.get("summary", ""))
     if isinstance(result, Verdict):
         chance = result.probabilities.get(result.label)
-        return [time, result.subject, result.label, "" if chance is None else f"{chance:.0%}"], ""
-    summary = str(result.evidence.get("summary", ""))
+        shown = "" if chance is None else f"{chance:.0%}"
+        return [time, result.subject, result.label, shown, summary], ""
     style = "green" if result.state == "cleared" else _STYLES[result.severity]
     return [time, result.state, result.severity, result.kind, result.subject, summary], style
 

@@ -20,20 +20,21 @@ from confluent_kafka import (
     Producer,
     TopicPartition,
 )
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from gridwarden.events.base import Event, describe
 from gridwarden.events.columns import check_rows, to_dicts, to_table
+from gridwarden.events.dispatch import Assessment
 from gridwarden.events.errors import InputError, UnreachableError
-from gridwarden.events.outputs import SOURCES, Alert, DeadLetter, Source
+from gridwarden.events.outputs import SOURCES, Alert, DeadLetter, Source, Verdict, stable_id
 from gridwarden.streams.cluster import Cluster, librdkafka_options
 from gridwarden.streams.codecs import arrow_records
 from gridwarden.streams.outages import log
 from gridwarden.streams.settings import load_settings
 from gridwarden.streams.topics import TOPOLOGY, Stream, Topics, stream_named, stream_of_change
 
-Followed = TypeVar("Followed", Alert, DeadLetter)
+Followed = TypeVar("Followed")
 Events: TypeAlias = Event | Mapping[str, Any] | Iterable[Event | Mapping[str, Any]] | pa.Table
 
 # An Arrow record's header outweighs a few readings in JSON.
@@ -41,6 +42,8 @@ _LEAST_ROWS_FOR_ARROW = 64
 _ROWS_AT_ONCE = 16_384
 _MOCK_UNREAD_BYTES = 2 * 2**20
 _REMEMBERED_IDS = 500_000
+_ALERTS, _DEAD_LETTERS = TypeAdapter(Alert), TypeAdapter(DeadLetter)
+_ANSWERS: TypeAdapter[Verdict | Assessment] = TypeAdapter(Verdict | Assessment)
 
 
 class Client:
@@ -107,13 +110,19 @@ class Client:
         """Alerts from this call on, each once. It ends after `timeout` seconds without any."""
         if unknown := [source for source in sources if source not in SOURCES]:
             raise InputError(f"there is no source {unknown[0]!r}; there are {', '.join(SOURCES)}")
-        return self._follow(Alert, list(map(self._topics.alerts, sources)), from_start, timeout)
+        return self._follow(_ALERTS, list(map(self._topics.alerts, sources)), from_start, timeout)
+
+    def verdicts(
+        self, *, from_start: bool = False, timeout: float | None = None
+    ) -> Iterator[Verdict | Assessment]:
+        """The answers to faults, forecasts, samples and commands, as `subscribe` gives alerts."""
+        return self._follow(_ANSWERS, [self._topics.verdicts], from_start, timeout)
 
     def dead_letters(
         self, *, from_start: bool = False, timeout: float | None = None
     ) -> Iterator[DeadLetter]:
         """The records that could not be used, as `subscribe` gives alerts."""
-        return self._follow(DeadLetter, [self._topics.dead_letters], from_start, timeout)
+        return self._follow(_DEAD_LETTERS, [self._topics.dead_letters], from_start, timeout)
 
     def _ensure(self, topics: Sequence[str], patience: float) -> dict[str, int]:
         if wanted := dict.fromkeys(topics - self._partitions.keys(), self._settings.partitions):
@@ -176,7 +185,11 @@ class Client:
             self._cluster.outage.failed("no broker answers")
 
     def _follow(
-        self, model: type[Followed], topics: list[str], from_start: bool, timeout: float | None
+        self,
+        model: TypeAdapter[Followed],
+        topics: list[str],
+        from_start: bool,
+        timeout: float | None,
     ) -> Iterator[Followed]:
         patience = math.inf if timeout is None else self._settings.timeout
         # Settled now, not at the first fetch, so nothing published after this call is missed.
@@ -188,7 +201,7 @@ class Client:
         return self._each_once(model, consumer, math.inf if timeout is None else timeout)
 
     def _each_once(
-        self, model: type[Followed], consumer: Consumer, timeout: float
+        self, model: TypeAdapter[Followed], consumer: Consumer, timeout: float
     ) -> Iterator[Followed]:
         seen: OrderedDict[str, None] = OrderedDict()
         deadline = time.monotonic() + timeout
@@ -199,14 +212,15 @@ class Client:
                     continue
                 self._cluster.outage.worked()
                 try:
-                    output = model.model_validate_json(message.value() or b"")
+                    output = model.validate_json(message.value() or b"")
                 except ValidationError as error:
                     log.warning(
                         "Skipped a foreign record on %s: %s", message.topic(), describe(error)
                     )
                     continue
-                if output.id not in seen:
-                    seen[output.id] = None
+                identity = getattr(output, "id", None) or stable_id(message.value())
+                if identity not in seen:
+                    seen[identity] = None
                     if len(seen) > _REMEMBERED_IDS:
                         seen.popitem(last=False)
                     yield output
@@ -237,7 +251,13 @@ def _records(stream: Stream, table: pa.Table, partitions: int) -> Iterator[tuple
     """Keys and values. An Arrow record holds one partition's rows and has the first one's key."""
     if not stream.takes_arrow or table.num_rows < _LEAST_ROWS_FOR_ARROW:
         for event in to_dicts(table):
-            yield event.get(stream.key or "", stream.name), to_json(event, inf_nan_mode="constants")
+            value = to_json(event, inf_nan_mode="constants")
+            if len(value) > stream.max_bytes:
+                raise InputError(
+                    f"an event of {stream.name} has {len(value):,} bytes as JSON, and may have "
+                    f"{stream.max_bytes:,}"
+                )
+            yield event.get(stream.key or "", stream.name), value
         return
     from gridwarden.streams.partitioning import partitions_of  # subscribers need no numba
 

@@ -3,24 +3,29 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import (
     BaseSettings,
+    NoDecode,
     PydanticBaseSettingsSource,
     SettingsConfigDict,
     TomlConfigSettingsSource,
 )
 
 from gridwarden.events.base import describe
+from gridwarden.events.dispatch import Limits
 from gridwarden.events.errors import InputError
+from gridwarden.events.regions import Zone
 
 
 class Settings(BaseSettings):
     """Times are in seconds."""
 
-    model_config = SettingsConfigDict(env_prefix="GRIDWARDEN_", frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix="GRIDWARDEN_", env_nested_delimiter="__", frozen=True
+    )
 
     kafka: str = Field("127.0.0.1:9092", pattern=r"^[^/,\s]+(,[^/,\s]+)*$")
     redis: str = Field("redis://127.0.0.1:6379", repr=False)
@@ -33,7 +38,16 @@ class Settings(BaseSettings):
     timeout: float = Field(30, gt=0, le=86_400)
     """How long a client keeps trying to reach Kafka."""
     log_level: Literal["info", "warning", "error"] = "info"
-    meter_model: Path | None = None
+    timezone: Zone | None = None
+    """Of the regions that do not give their own."""
+    models: Annotated[tuple[str, ...], NoDecode] = ()
+    """Bundles' folders, each replacing its task's shipped model; `TYPE=FOLDER` for equipment."""
+    dispatch: Limits = Limits()
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _between_commas(cls, models: object) -> object:
+        return list(filter(None, models.split(","))) if isinstance(models, str) else models
 
     @field_validator("redis")
     @classmethod

@@ -8,8 +8,11 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 
 from gridwarden.events.base import Event
+from gridwarden.events.dispatch import Command, GridChange
+from gridwarden.events.equipment import EquipmentSample
 from gridwarden.events.errors import InputError
 from gridwarden.events.readings import Reading
+from gridwarden.events.regions import Fault, RegionChange, Weather
 from gridwarden.events.topology import MeterChange
 
 
@@ -32,15 +35,32 @@ class Stream:
         return get_args(kind.annotation) if kind else ()
 
 
+_WHEN = {"time": "2027-01-02T08:00:00Z"}
 TOPOLOGY = Stream("topology", MeterChange, "meter_id", example={"meter_id": "M-1"})
 READINGS = Stream(
     "readings",
     Reading,
     "meter_id",
     takes_arrow=True,
-    example={"meter_id": "M-1", "time": "2027-01-02T08:00:00Z", "ua": 231.0},
+    example={"meter_id": "M-1", "ua": 231.0, **_WHEN},
 )
-STREAMS = {stream.name: stream for stream in (TOPOLOGY, READINGS)}
+# A map or a grid travels as one record, so that it applies whole or not at all.
+_LARGE = 950_000
+REGIONS = Stream("regions", RegionChange, None, max_bytes=_LARGE)
+FAULTS = Stream("faults", Fault, "region", example={"fault_id": "F-1", "region": "R-1", **_WHEN})
+WEATHER = Stream("weather", Weather, "region", example={"region": "R-1", **_WHEN})
+EQUIPMENT = Stream(
+    "equipment",
+    EquipmentSample,
+    "asset_id",
+    example={"event_id": "E-1", "asset_id": "T-1", **_WHEN},
+)
+GRIDS = Stream("grids", GridChange, "grid_id", max_bytes=_LARGE)
+COMMANDS = Stream("commands", Command, "grid_id")
+STREAMS = {
+    stream.name: stream
+    for stream in (TOPOLOGY, REGIONS, GRIDS, READINGS, WEATHER, FAULTS, EQUIPMENT, COMMANDS)
+}
 _BY_CHANGE_TYPE = {kind: stream for stream in STREAMS.values() for kind in stream.change_types}
 
 

@@ -1,12 +1,12 @@
 """Events in and alerts out: `publish`, `subscribe` and `replay`."""
 
 from collections import Counter
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from gridwarden.cli.options import Inputs, Kafka, Prefix, grouped
+from gridwarden.cli.options import Inputs, Kafka, Models, Prefix, grouped
+from gridwarden.events.errors import InputError
 
 commands = typer.Typer()
 
@@ -35,6 +35,9 @@ def subscribe(
     from_start: Annotated[
         bool, typer.Option("--from-start", help="Begin with what Kafka already holds.")
     ] = False,
+    verdicts: Annotated[
+        bool, typer.Option("--verdicts", help="Follow verdicts and assessments instead.")
+    ] = False,
     source: Annotated[
         list[str] | None, typer.Option(help="Only this source, such as meter. May be repeated.")
     ] = None,
@@ -51,10 +54,14 @@ def subscribe(
     from gridwarden.cli.printing import log_to_stderr, show_live
     from gridwarden.streams import Client
 
+    if verdicts + dead_letters + bool(source) > 1:
+        raise InputError("give only one of --source, --verdicts and --dead-letters")
     log_to_stderr()
     with Client(kafka, prefix=prefix) as client:
-        follow = client.dead_letters if dead_letters else client.subscribe
-        only: dict[str, Any] = {"sources": source} if source and not dead_letters else {}
+        follow: Any = client.subscribe
+        if verdicts or dead_letters:
+            follow = client.verdicts if verdicts else client.dead_letters
+        only = {"sources": source} if source else {}
         show_live(follow(from_start=from_start, timeout=timeout, **only))
 
 
@@ -65,9 +72,7 @@ def replay(
     verdicts: Annotated[
         bool, typer.Option("--verdicts", help="Print each event's verdict instead of alerts.")
     ] = False,
-    meter_model: Annotated[
-        Path | None, typer.Option(metavar="BUNDLE", help="Instead of the shipped model.")
-    ] = None,
+    models: Models = None,
 ) -> None:
     """Run files of events through the processors, with no Kafka or Redis."""
     from gridwarden.agents import replay as history
@@ -75,7 +80,7 @@ def replay(
     from gridwarden.cli.printing import show, tell
     from gridwarden.streams.settings import load_settings
 
-    settings, loaded = load_settings(meter_model=meter_model), load(inputs)
+    settings, loaded = load_settings(models=models), load(inputs)
     read = {name: each.table.num_rows + each.rejected for name, each in loaded.items()}
     repeated: Counter[str] = Counter()
     raised: Counter[str] = Counter()

@@ -5,20 +5,22 @@ from typing import Annotated
 
 import typer
 
-from gridwarden.cli.options import Kafka, Prefix, Redis
+from gridwarden.cli.options import Kafka, Models, Prefix, Redis
 
 commands = typer.Typer()
 
 
 @commands.command()
-def worker(kafka: Kafka = None, redis: Redis = None, prefix: Prefix = None) -> None:
+def worker(
+    kafka: Kafka = None, redis: Redis = None, prefix: Prefix = None, models: Models = None
+) -> None:
     """Turn the topics' events into alerts. Start as many as the load needs."""
     import asyncio
 
     from gridwarden.cli.printing import log_to_stderr
     from gridwarden.streams.settings import load_settings
 
-    settings = load_settings(kafka=kafka, redis=redis, prefix=prefix)
+    settings = load_settings(kafka=kafka, redis=redis, prefix=prefix, models=models)
     log_to_stderr("%(asctime)s %(levelname)s %(message)s", settings.log_level)
     from gridwarden.agents.live.worker import serve
 

@@ -103,12 +103,13 @@ def probabilities(
     scaling: np.ndarray,
     spatial: np.ndarray,
     weights: np.ndarray,
-) -> np.ndarray:
+    out: np.ndarray,
+) -> None:
+    """Handing a new array back to Python would be a third of the cost of a single event."""
     scores = log_scores(narrowed(values), layout, scaling, spatial, weights)
     for row in range(len(scores)):
-        scores[row, 1] = 1 / (1 + np.exp(-scores[row, 1]))
-        scores[row, 0] = 1 - scores[row, 1]
-    return scores
+        out[row, 1] = 1 / (1 + np.exp(-scores[row, 1]))
+        out[row, 0] = 1 - out[row, 1]
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})

@@ -57,8 +57,9 @@ class FactorizationScorer(Scorer):
         return log_scores(X, inputs.layout, inputs.scaling, inputs.spatial, self.weights)
 
     def plain_probabilities(self, values: np.ndarray) -> np.ndarray:
-        inputs = self.inputs
-        return probabilities(values, inputs.layout, inputs.scaling, inputs.spatial, self.weights)
+        inputs, out = self.inputs, np.empty((len(values), 2))
+        probabilities(values, inputs.layout, inputs.scaling, inputs.spatial, self.weights, out)
+        return out
 
     def learned(self, X: np.ndarray, y: np.ndarray, rate: float, l2: float) -> Self:
         """A new scorer after River's update for each row in turn."""

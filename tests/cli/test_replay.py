@@ -89,7 +89,7 @@ def test_a_terminal_gets_a_table_in_which_ids_stay_text(tmp_path):
         (["--readings", "r.csv", "--nominal-voltage", "0"], {}, "nominal_voltage"),
         (["--readings", "r.csv", "--wiring", "star"], {}, "four_wire"),
         (["--readings", "r.csv", "--map", "ua"], {}, "COLUMN=FIELD"),
-        (["--readings", "r.csv", "--meter-model", "."], {}, "model.json"),
+        (["--readings", "r.csv", "--model", "."], {}, "model.json"),
         (["--readings", "r.csv"], {"GRIDWARDEN_LATENESS": "long"}, "lateness"),
         (["--readings", "r.csv"], {"GRIDWARDEN_CONFIG": "r.csv"}, "not valid TOML"),
     ],

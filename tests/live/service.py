@@ -14,7 +14,7 @@ from gridwarden.cli.stack import local_worker
 from gridwarden.streams import Client
 from gridwarden.streams.cluster import Cluster
 from gridwarden.streams.settings import Settings
-from gridwarden.streams.topics import STREAMS
+from gridwarden.streams.topics import STREAMS, Topics
 
 PATIENCE = 120
 
@@ -32,7 +32,7 @@ def replayed(**streams):
 
 
 def by_id(alerts):
-    found = {alert.id: alert for alert in alerts}
+    found = {alert.id: alert.model_dump_json() for alert in alerts}
     assert len(found) == len(alerts)
     return found
 
@@ -43,7 +43,7 @@ class Service:
         self.settings = {"kafka": kafka, "redis": redis_url, "prefix": prefix, "partitions": 4}
         self.redis = stack.enter_context(Redis.from_url(redis_url))
         self.client = stack.enter_context(Client(**self.settings))
-        topics = {f"{prefix}.{stream}": 4 for stream in STREAMS}
+        topics = dict.fromkeys(map(Topics(prefix).of, STREAMS.values()), 4)
         self.cluster = Cluster(Settings(**self.settings))
         self.cluster.ensure(topics, PATIENCE)
         self.producer = Producer(

@@ -18,7 +18,7 @@ from tests.builders import (
     simulated,
     steps_of,
 )
-from tests.live.service import by_id, eventually, replayed
+from tests.live.service import eventually, replayed
 
 
 @pytest.mark.parametrize("way", ["client", "keyed", "unkeyed", "mixed arrow"])
@@ -104,7 +104,7 @@ def test_a_meter_falls_silent_while_meters_of_other_shards_report(service):
     (raised,) = service.alerts(1)
     assert (raised.subject, steps_of([raised])) == ("M-1", [("silent", "raised", 8.5)])
     service.client.publish("readings", reading(20))
-    assert [alert.state for alert in by_id(service.alerts(2)).values()] == ["raised", "cleared"]
+    assert [alert.state for alert in service.alerts(2)] == ["raised", "cleared"]
 
 
 def test_the_client_sends_nothing_if_one_event_is_invalid(service):
