@@ -48,7 +48,7 @@ class Diagnoses:
         limits: dict[str, float] = bundle.card.get("typical_ppm", {})
         typical = np.full(count, bool(limits))
         for gas, limit in limits.items():
-            typical &= described.numbers(gas) <= limit
+            typical &= ~(described.numbers(gas) > limit)
         self.typical: list[bool] = typical.tolist()
         """Whether a sample has too little of any gas for their ratios to mean a defect."""
 
@@ -63,6 +63,11 @@ class Diagnoses:
     def uncertain(self, i: int) -> bool:
         unfounded = self.typical[i] and self.label(i) != self.healthy
         return self.confidence(i) < CERTAIN_FROM or bool(self._missing[i]) or unfounded
+
+    def sound(self, i: int) -> bool:
+        """Whether a sample is enough to end an episode."""
+        healthy = self.label(i) == self.healthy and not self.uncertain(i)
+        return healthy or (self.typical[i] and not self._missing[i])
 
     def probabilities(self, i: int) -> dict[str, float]:
         if self.label(i) == UNKNOWN:
@@ -80,7 +85,7 @@ class Diagnoses:
         else:
             summary = f"{'uncertain: ' * self.uncertain(i)}{label} ({self.confidence(i):.0%})"
             if self.typical[i] and label != self.healthy:
-                summary += ", but all gases are within typical values"
+                summary += ", but the gases are within typical values"
             elif zone and label != self.healthy:
                 summary += f"; Duval zone {zone}, {ZONES[zone]}"
             summary += self.model.caveat

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gridwarden.agents.arrivals import DAY, Arrivals, Clock, Gate
 from gridwarden.agents.attributes import AttributeColumns, Column, digest, numbers, unpack
@@ -19,6 +20,7 @@ STREAM = "equipment"
 WINDOW = 4
 MOST_ASSETS = 200_000
 PER_DAY = "_per_day"
+_UNDETECTED = r"^[<≤] ?\d[\d.,]*$"
 
 
 @dataclass(slots=True)
@@ -49,7 +51,7 @@ class Sample(NamedTuple):
     earlier: tuple[int, str] | None
     """The time and attributes of the oldest sample in the asset's window before this one."""
     now: int
-    """The feed's time after it."""
+    """The time that both it and the feed have reached."""
 
 
 class Described:
@@ -62,7 +64,7 @@ class Described:
     def column(self, name: str) -> Column | None:
         """The sample's attribute, else a gas feature, else NAME_per_day over the window."""
         if (given := self._attributes.get(name)) is not None:
-            return given.take(self._positions)
+            return _detected(name, given.take(self._positions))
         if name == "asset_type":
             return pa.array([sample.asset_type for sample in self.samples], pa.string())
         if name in GAS_FEATURES:
@@ -70,7 +72,9 @@ class Described:
         if name.endswith(PER_DAY):
             measured, (days, oldest) = name.removesuffix(PER_DAY), self._window
             before = pa.array([each.get(measured) for each in oldest], pa.string())
-            return (self.numbers(measured) - numbers(before, len(before))) / days
+            return (
+                self.numbers(measured) - numbers(_detected(measured, before), len(before))
+            ) / days
         return None
 
     def numbers(self, name: str) -> np.ndarray:
@@ -85,6 +89,11 @@ class Described:
         oldest = [sample.earlier or (np.nan, "") for sample in self.samples]
         spans = np.array([sample.time for sample in self.samples]) - [time for time, _ in oldest]
         return spans / DAY, [unpack(packed) for _, packed in oldest]
+
+
+def _detected(name: str, values: pa.Array) -> pa.Array:
+    """Laboratories write a gas that they could not detect as "<0.5"."""
+    return pc.replace_substring_regex(values, _UNDETECTED, "0") if name in GASES else values
 
 
 class EquipmentHistory:
@@ -118,7 +127,8 @@ class EquipmentHistory:
             insort(asset.samples, (time, packed))
             del asset.samples[:-WINDOW]
             memory.clock.advance(time, self.allowance)
-            samples.append(Sample(position, event_id, name, kind, time, earlier, memory.clock.now))
+            now = min(memory.clock.now, time)
+            samples.append(Sample(position, event_id, name, kind, time, earlier, now))
         return attributes, samples, gate
 
     def state(self) -> np.ndarray:

@@ -85,7 +85,7 @@ class EquipmentProcessor(Processor):
                 return
             # Neighbouring defects shade into each other, so a mere change of lead ends nothing.
             ruled_out = diagnoses.probabilities(i).get(kind, 0) < _RULED_OUT_BELOW
-            if diagnoses.typical[i] or (kind != label and certain and (ruled_out or healthy)):
+            if diagnoses.sound(i) or (kind != label and certain and ruled_out):
                 episodes.clear(episode, time, f"now {diagnoses.evidence(i)['summary']}")
             elif episodes.prolong(sample.asset, kind, time, time + _UNHEARD):
                 if kind == label and severity == "high" != episode.alert.severity:

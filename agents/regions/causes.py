@@ -84,7 +84,7 @@ class Causes:
             )
 
     def _uncertain(self, i: int) -> bool:
-        return self._chances[i][0] < CERTAIN_FROM or self._evidence.foreign[i]
+        return self._chances[i][0] < CERTAIN_FROM or self._evidence.unfamiliar[i]
 
     def _opinion(self, i: int) -> dict[str, Any]:
         ranked, chances, uncertain = self._ranked[i], self._chances[i], self._uncertain(i)

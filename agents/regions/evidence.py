@@ -17,25 +17,28 @@ class Evidence:
         self._described, self._inputs = described, inputs
         regional = [each for _, each in model.used if each.name.lower() == "region"]
         learned = {name.lower() for each in regional for name in each.categories or ()}
-        self._missing, self.foreign = [], []
+        self._missing, self.unfamiliar = [], []
         for row, (absent, new) in zip(described.rows, inputs.gaps(_RESTATED), strict=True):
             registered = row.place.registered
             self._missing.append(_missing(registered, absent, new))
-            self.foreign.append(bool(new) or not (registered or row.region.lower() in learned))
+            known = registered or row.region.lower() in learned
+            self.unfamiliar.append(bool(new) or not known or 3 * len(absent) > len(model.used))
 
-    foreign: list[bool]
-    """For each row, whether its region or one of its categories is unknown."""
+    unfamiliar: list[bool]
+    """For each row, whether its region, a category or over a third of its inputs is unknown."""
 
     def of(self, i: int) -> dict[str, Any]:
         return {
-            "missing": self._missing[i],
-            "neighbours": self._described.rows[i].place.neighbours,
+            "missing": list(self._missing[i]),
+            "neighbours": list(self._described.rows[i].place.neighbours),
             "features": self._features[i],
         }
 
     def all(self) -> Iterator[tuple[Row, datetime, dict[str, Any]]]:
-        for i, row in enumerate(self._described.rows):
-            yield row, from_microseconds(row.time), self.of(i)
+        rows = self._described.rows
+        times = {time: from_microseconds(time) for time in {row.time for row in rows}}
+        for i, row in enumerate(rows):
+            yield row, times[row.time], self.of(i)
 
     @cached_property
     def _features(self) -> list[dict[str, Any]]:

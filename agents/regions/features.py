@@ -18,7 +18,7 @@ FAULT_WINDOWS = (
     "quiet_hours",
 )
 OUTAGE_WINDOWS = (
-    *(f"{where}outages_{span}" for where in _WHERE for span in ("1d", "7d", "28d")),
+    *(f"{where}outages_{span}" for where in _WHERE[:2] for span in ("1d", "7d", "28d")),
     "outage_rate",
 )
 CALENDAR = {"month": pc.month, "weekday": pc.day_of_week, "hour": pc.hour}

@@ -4,6 +4,7 @@ import heapq
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -27,13 +28,14 @@ CHANGES, FAULTS, WEATHER = "regions", "faults", "weather"
 _FAULT_SPANS = HOUR, 6 * HOUR, DAY
 _OUTAGE_SPANS = DAY, 7 * DAY, 28 * DAY
 _FEWEST_DAYS_FOR_A_RATE = 14
+_MOST_REPORTED = 1_000
 _LONGEST_TRUSTED_GAP = 2 * DAY
 
 
 @dataclass(slots=True)
 class _Memory:
     regions: dict[str, Region] = field(default_factory=dict)
-    everywhere: Region = field(default_factory=lambda: Region(0))
+    everywhere: Log = field(default_factory=Log)
     clock: Clock = field(default_factory=Clock)
     faults: Arrivals = field(default_factory=Arrivals)
     forecasts: Arrivals = field(default_factory=Arrivals)
@@ -43,7 +45,7 @@ _MEMORY, _CHANGES = Codec(_Memory), Codec(list[tuple[RegionChange, int]])
 
 
 class Step(NamedTuple):
-    """An event that was used, and the feed's time after it."""
+    """An event that was used, and the time that both it and the feed have reached."""
 
     is_fault: bool
     row: int
@@ -84,7 +86,7 @@ class RegionHistory:
             if row:
                 rows = faults.rows if is_fault else weather.rows
                 returned = memory.clock.advance(time, self.allowance)
-                steps.append(Step(is_fault, len(rows), memory.clock.now, returned))
+                steps.append(Step(is_fault, len(rows), min(memory.clock.now, time), returned))
                 rows.append(row)
         return Description(faults, weather, steps, gate, changed)
 
@@ -133,7 +135,7 @@ class RegionHistory:
         if not gate.admits(FAULTS, position, memory.faults, fault_id, fingerprint, clock, time):
             return None
         version, place = self.atlas.at(name, time)
-        log, everywhere = region.faults, memory.everywhere.faults
+        log, everywhere = region.faults, memory.everywhere
         next_door = [regions[each].faults for each in place.neighbours if each in regions]
         earlier = bisect_left(log.times, time)
         quiet = min(time - log.times[earlier - 1], 7 * DAY) if earlier else 7 * DAY
@@ -146,7 +148,7 @@ class RegionHistory:
         if time < region.since:
             region.since = time
         log.add(time, clock.now - self.allowance)
-        everywhere.add(time, memory.clock.now - self.allowance)
+        everywhere.add(time, min(memory.clock.now, time) - self.allowance)
         weather = region.weather_at(time) if region.forecasts else ""
         return Row(position, fault_id, name, time, time, version, place, windows, weather)
 
@@ -162,7 +164,7 @@ class RegionHistory:
     ) -> Row | None:
         memory, region = self._memory, self._region(name, time)
         start, clock = time + round((lead_hours or 0) * HOUR), region.weather_clock
-        event_id = f"{name}@{from_microseconds(time).isoformat()[:-6]}Z"
+        event_id = f"{name}@{_time_text(time)}"
         event_id += f"+{lead_hours:g}h" if lead_hours else ""
         fingerprint = digest(f"{reported} {packed}")
         if not gate.admits(WEATHER, position, memory.forecasts, event_id, fingerprint, clock, time):
@@ -175,13 +177,10 @@ class RegionHistory:
         windows = (
             *_outages([region], time),
             *_outages(next_door, time),
-            *_outages([memory.everywhere], time),
             (hit + 0.5) / (max(days, hit) + 1) if days >= _FEWEST_DAYS_FOR_A_RATE else np.nan,
         )
-        if count := round(reported or 0):
+        if count := min(round(reported or 0), _MOST_REPORTED):
             region.reports.add(start + PERIOD - 1, clock.now - self.allowance, count)
-            settled_everywhere = memory.clock.now - self.allowance
-            memory.everywhere.reports.add(start + PERIOD - 1, settled_everywhere, count)
         now = time if time - clock.now <= _LONGEST_TRUSTED_GAP else clock.now
         settled = region.settle(now - self.allowance)
         forecast = Forecast(start, time, event_id, packed, count > 0)
@@ -191,10 +190,15 @@ class RegionHistory:
         )
 
 
+@lru_cache(16)
+def _time_text(time: int) -> str:
+    return from_microseconds(time).isoformat().replace("+00:00", "Z")
+
+
 def _outages(regions: list[Region], time: int) -> tuple[int, ...]:
     """Faults and reports may tell of the same outages, so the larger count holds."""
     faults = counts([region.faults for region in regions], time, _OUTAGE_SPANS)
-    reports: list[Log] = [region.reports for region in regions if region.reports.times]
+    reports = [region.reports for region in regions if region.reports.times]
     return tuple(map(max, faults, counts(reports, time, _OUTAGE_SPANS))) if reports else faults
 
 

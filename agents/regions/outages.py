@@ -28,7 +28,7 @@ RAISE_ODDS, HIGH_ODDS, KEEP_ODDS = 3.0, 8.0, 2.0
 LEAST_RISK = 0.1
 _USUAL_DAYS, _FIRST_GUESS_DAYS = 90, 3
 _QUALITY_FORECASTS = 365
-_LASTING = ("region", "population", "outage_rate", OUTAGE_LOG_ODDS)
+_LASTING = ("region", "population", "outages_28d", "outage_rate", OUTAGE_LOG_ODDS)
 _YES = ("1", "true", "yes", "y", "outage")
 _NO = ("0", "false", "no", "n", "none", "normal", "no_outage", "no outage")
 
@@ -48,9 +48,10 @@ def served_class(bundle: Bundle) -> int:
 
 @dataclass(slots=True)
 class Record:
-    """A region's usual log odds, and how its forecasts turned out, both as fading means."""
+    """Fading means over a region's forecasts."""
 
-    usual: float
+    excess: float
+    """Of their log odds over those of an ordinary day."""
     days: float
     time: int
     labelled: int = 0
@@ -58,11 +59,11 @@ class Record:
     mean_probability: float = 0.0
     brier_score: float = 0.0
 
-    def learn(self, time: int, log_odds: float) -> None:
+    def learn(self, time: int, excess: float) -> None:
         # Weighing by time keeps a storm's many forecasts from becoming the usual.
         step = min(abs(time - self.time) / DAY, 1)
         self.days, self.time = min(self.days + step, _USUAL_DAYS), time
-        self.usual += (log_odds - self.usual) * step / self.days
+        self.excess += (excess - self.excess) * step / self.days
 
     def label(self, probability: float, came: bool) -> None:
         self.labelled += 1
@@ -80,12 +81,13 @@ class Risks:
         self._inputs = Inputs(model, weather.column, len(weather.rows))
         self._evidence = Evidence(model, weather, self._inputs)
         self._class, matrix = served_class(model.bundle), self._inputs.matrix
-        self._risks = self._score(matrix).round(4).tolist()
-        # Until a region has a record, its usual risk is that of a day of which nothing is known.
+        risks = self._score(matrix)
+        self._risks, self._log_odds = risks.round(4).tolist(), _log_odds(risks)
+        # The risk on a day of which nothing is known but the region and its past month and year.
         lasting = [
             each.name.lower().removeprefix(LOG) in _LASTING for each in model.bundle.features
         ]
-        self._ordinary = self._score(np.where(lasting, matrix, np.float32("nan"))).tolist()
+        self._ordinary = _log_odds(self._score(np.where(lasting, matrix, np.float32("nan"))))
         self._usual: list[float] = []
         self._latest: dict[str, int] = {}
 
@@ -93,14 +95,13 @@ class Risks:
         row, risk = self._rows[i], self._risks[i]
         record = self._records.get(row.region)
         if record is None:
-            record = Record(_log_odds(self._ordinary[i]), _FIRST_GUESS_DAYS, row.time)
-            self._records[row.region] = record
-        log_odds = _log_odds(risk)
-        odds = math.exp(log_odds - record.usual)
-        self._usual.append(round(1 / (1 + math.exp(-record.usual)), 4))
+            record = self._records[row.region] = Record(0.0, _FIRST_GUESS_DAYS, row.time)
+        log_odds, usual = self._log_odds[i], self._ordinary[i] + record.excess
+        odds = math.exp(log_odds - usual)
+        self._usual.append(round(1 / (1 + math.exp(-usual)), 4))
         if row.time >= record.time or row.time < record.time - PERIOD:
             self._latest[row.region] = i
-        record.learn(row.time, log_odds)
+        record.learn(row.time, log_odds - self._ordinary[i])
         assert row.forecast
         row.forecast.probability = risk
         for forecast, came in row.settled:
@@ -118,7 +119,7 @@ class Risks:
             return
         episode = episodes.prolong(row.region, KIND, row.time, due) if opened else None
         severity: Severity = (
-            "high" if odds >= HIGH_ODDS and not self._evidence.foreign[i] else "medium"
+            "high" if odds >= HIGH_ODDS and not self._evidence.unfamiliar[i] else "medium"
         )
         if episode is None and odds >= RAISE_ODDS and risk >= LEAST_RISK:
             episodes.begin(row.region, KIND, row.time, due, severity=severity, **self._alert(i))
@@ -163,7 +164,7 @@ class Risks:
         return abs(self._lead_hours(i) - alert.evidence.get("lead_hours", 0)) < PERIOD / HOUR / 2
 
     def _summary(self, i: int) -> str:
-        doubt = "uncertain: " if self._evidence.foreign[i] else ""
+        doubt = "uncertain: " if self._evidence.unfamiliar[i] else ""
         return (
             f"{doubt}{self._risks[i]:.0%} risk of an outage in {self._rows[i].region}, "
             f"where {self._usual[i]:.0%} is usual{self._model.caveat}"
@@ -172,7 +173,7 @@ class Risks:
     def _opinion(self, i: int) -> dict[str, Any]:
         return {
             "summary": self._summary(i),
-            "uncertain": self._evidence.foreign[i],
+            "uncertain": self._evidence.unfamiliar[i],
             "usual": self._usual[i],
             "lead_hours": self._lead_hours(i),
         }
@@ -191,5 +192,5 @@ class Risks:
         }
 
 
-def _log_odds(probability: float) -> float:
-    return math.log((probability + 1e-4) / (1 - probability + 1e-4))
+def _log_odds(probabilities: np.ndarray) -> list[float]:
+    return np.log((probabilities + 1e-4) / (1 - probabilities + 1e-4)).tolist()

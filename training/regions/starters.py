@@ -137,8 +137,7 @@ def _merit(figures: Metrics) -> float:
 
 
 def _outage(days: Recording) -> Bundle:
-    # How many outages a whole utility has says more of its size than of a region's risk.
-    lags = [LOG + name for name in OUTAGE_WINDOWS if name.startswith(("outages", "neighbour"))]
+    lags = [LOG + name for name in OUTAGE_WINDOWS if name != "outage_rate"]
     numeric = (*WEATHER, "log_population", "outage_rate", OUTAGE_LOG_ODDS, *lags)
     table, labels, _ = _training(days, ("region", "month", "weekday"), numeric)
     # Each day is also learned without its region's name, so that the other features can stand in.

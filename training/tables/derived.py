@@ -64,9 +64,7 @@ def for_outages(table: pa.Table, context: Context) -> pa.Table:
     if 2 * len(weather.rows) <= len(events):
         return table  # A region has several rows for one time, so these are not its forecasts.
     # Live windows count faults, and a label of yes or no can stand for no more than a day's.
-    lags = [
-        name for name in _windows(weather, context.edges) if name.startswith(("outages", "nei"))
-    ]
+    lags = [name for name in _windows(weather, context.edges) if name != "outage_rate"]
     names = [
         "outage_rate",
         OUTAGE_LOG_ODDS,
