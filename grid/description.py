@@ -23,7 +23,7 @@ class Row(BaseModel):
 
 
 class Bus(Row):
-    kv: Positive
+    kv: Annotated[float, Field(ge=1e-3, le=2000)]
     internal: bool = False
     """Inside a device, such as a transformer's star point."""
     in_service: bool = True
@@ -50,7 +50,7 @@ class Branch(Row):
     buses: tuple[NonNegativeInt, NonNegativeInt]
     sections: Annotated[list[Pi], Field(min_length=1)]
     """One for each tap position, from `lowest_tap` up."""
-    lowest_tap: int = 0
+    lowest_tap: Annotated[int, Field(ge=-1000, le=1000)] = 0
     tap: int = 0
     ratings: tuple[Positive | None, Positive | None] = (None, None)
     """The rated current at each end."""
@@ -61,8 +61,11 @@ class Branch(Row):
     def _is_physical(self) -> Self:
         if not 0 <= self.tap - self.lowest_tap < len(self.sections):
             raise ValueError(f"the tap of {self.id} is outside its range")
-        if any(not (pi.r or pi.x) or pi.ratio <= 0 for pi in self.sections):
-            raise ValueError(f"{self.id} has no impedance or no ratio")
+        for pi in self.sections:
+            series, ends = complex(pi.r, pi.x), (complex(*pi[2:4]), complex(*pi[4:6]))
+            sound = max(map(abs, pi)) < 1e12 and abs(series) > 1e-15 and pi.ratio > 1e-6
+            if not (sound and all(1 / series + shunt for shunt in ends)):
+                raise ValueError(f"the impedance or the ratio of {self.id} cannot be right")
         return self
 
 

@@ -13,8 +13,12 @@ _OHMS = _VOLTS**2 / 1e6
 
 
 def fault_currents_ka(state: State) -> np.ndarray:
-    """By bus; 0 where it has no rating or no supply. A source of unknown strength is infinite."""
+    """By bus; 0 where it has no rating or no supply. A source of unknown strength is infinite.
+
+    So is a current that cannot be worked out.
+    """
     from power_grid_model import PowerGridModel, initialize_array
+    from power_grid_model.errors import PowerGridError
 
     network, layout = state.network, state.layout
     ids = iter(range(2**31))
@@ -53,6 +57,9 @@ def fault_currents_ka(state: State) -> np.ndarray:
     faults = initialize_array("update", "fault", (len(nodes), 1))
     faults["id"], faults["fault_object"] = data["fault"]["id"], nodes[:, None]
     asked: Any = {"update_data": {"fault": faults}, "output_component_types": ["fault"]}
-    amps = PowerGridModel(data).calculate_short_circuit(**asked)["fault"]["i_f"][:, 0, 0]
+    try:
+        amps = PowerGridModel(data).calculate_short_circuit(**asked)["fault"]["i_f"][:, 0, 0]
+    except PowerGridError:
+        amps = np.full(len(nodes), np.inf)
     currents[rated] = amps[of_bus] * _VOLTS / network.kv[rated] / 1e6
     return currents

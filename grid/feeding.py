@@ -56,8 +56,7 @@ class Feeding:
         ties = self.live & ~state.conducting & (ends[:, 0] != ends[:, 1])
         ties &= (network.branch_kv <= limits.radial_kv) & (state.marks[network.branch_device] == 0)
         barred = ~state.closed & (network.disconnector | (state.marks[network.switch_device] > 0))
-        branches = network.switch_terminal[barred] >> 1
-        ties[branches[branches < len(ties)]] = False
+        ties[network.branches_of(barred)] = False
         found = np.flatnonzero(ties)
         return found[state.degrees_across(found) <= limits.closing_angle]
 

@@ -59,9 +59,12 @@ class Move:
 
     @cached_property
     def kv(self) -> float:
-        """The device's lowest voltage."""
+        """The lowest voltage of the device, or of the branch that it switches."""
         network, device = self.before.network, self.device
-        return float(min(network.kv[device.buses or network.terminal_bus[device.terminals]]))
+        buses = [*device.buses, *network.terminal_bus[device.terminals]]
+        return float(
+            min([*network.kv[buses], *network.branch_kv[network.branches_of(device.switches)]])
+        )
 
 
 def immediate_findings(move: Move, limits: Limits) -> list[Finding]:
@@ -242,7 +245,9 @@ def _fault_duty(move: Move) -> Iterator[Finding]:
     if not (move.closing.size and np.isfinite(network.fault_rating_ka).any()):
         return
     now = fault_currents_ka(move.after)
-    if (now > network.fault_rating_ka).any():
+    if not np.isfinite(now).all():
+        yield Finding("cannot_assess", "fault_duty", "The fault currents cannot be worked out.")
+    elif (now > network.fault_rating_ka).any():
         was = fault_currents_ka(move.before)
         share = now / network.fault_rating_ka * (now > was * (1 + 1e-6))
         if share[bus := share.argmax()] > 1:

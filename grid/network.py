@@ -81,6 +81,11 @@ class Network:
             raise InputError(f"{reference[:80]!r} is the name of several devices: {ids}")
         return found[0]
 
+    def branches_of(self, switches: list[int] | np.ndarray) -> np.ndarray:
+        """The branches and couplers that these switches connect."""
+        branches = self.switch_terminal[switches] >> 1
+        return branches[branches < len(self.ends)]
+
     def layout(self, closed: np.ndarray) -> Layout:
         """The nodes that these switch positions make of the buses."""
         joined = closed[self.couplers]

@@ -208,56 +208,57 @@ class Intact(NamedTuple):
     bearable_loading: np.ndarray
     bearable_deviation: np.ndarray
     """What a restoration must stay within, by branch and by node."""
-    comfortable: float
-    """The share of those at which no other tie need be tried."""
+    worth_restoring_mw: float
+
+
+@_kernel
+def _dark_load(load: np.ndarray, v: np.ndarray) -> float:
+    dark = 0.0
+    for node in range(len(v)):
+        dark += load[node] * (v[node] == 0)
+    return dark
+
+
+@_kernel
+def _is_bearable(intact: Intact, v: np.ndarray, loading: np.ndarray) -> bool:
+    most_loading, most_deviation, within = intact.bearable_loading, intact.bearable_deviation, True
+    for branch in range(len(loading)):
+        within &= loading[branch] <= most_loading[branch]
+    for node in range(len(v)):
+        within &= v[node] == 0 or abs(_size(v[node]) - 1) <= most_deviation[node]
+    return within
 
 
 @_kernel
 def solve_outages(
     layout: Layout, circuit: Circuit, intact: Intact, devices: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """By outage: convergence, load interrupted, load that stays lost, loadings and voltages."""
-    ends, start, load, count = layout.ends, intact.voltage, intact.load_mw, len(devices)
+    """By outage: convergence, load interrupted, load that no tie restores, loadings and voltages.
+
+    The flows are those right after the outage, before any tie is closed.
+    """
+    ends, start, count = layout.ends, intact.voltage, len(devices)
     converged, interrupted, lost = np.zeros(count, np.bool_), np.zeros(count), np.zeros(count)
     loadings, voltages = np.zeros((count, len(ends))), np.zeros((count, len(start)))
-    on, owner = intact.on.copy(), intact.terminal_device
-    bearable_loading, bearable_deviation = intact.bearable_loading, intact.bearable_deviation
+    was_on, on, owner = intact.on, intact.on.copy(), intact.terminal_device
     for row in range(count):
         for terminal in range(len(on)):
-            on[terminal] = intact.on[terminal] and owner[terminal] != devices[row]
-        _, fed_by = spanning_tree(layout.first_end, layout.end_at, ends, on, _roots(circuit, on))
-        for node in range(len(start)):
-            interrupted[row] += load[node] * (fed_by[node] == -2)
-        least = np.inf
-        # After the ties comes the outage as it falls, which stands if none of them will do.
-        for attempt in range(len(intact.ties) + 1):
-            trial, is_tie = on, attempt < len(intact.ties)
-            if is_tie:
-                tie = intact.ties[attempt]
-                reaches = (fed_by[ends[tie, 0]] == -2) != (fed_by[ends[tie, 1]] == -2)
-                if not (reaches and interrupted[row] > 0 and owner[2 * tie] != devices[row]):
-                    continue
+            on[terminal] = was_on[terminal] and owner[terminal] != devices[row]
+        converged[row], fallen, _, loading = solve(layout, circuit, on, start)
+        interrupted[row] = lost[row] = _dark_load(intact.load_mw, fallen)
+        if converged[row]:
+            for branch in range(len(ends)):
+                loadings[row, branch] = loading[branch]
+            for node in range(len(start)):
+                voltages[row, node] = _size(fallen[node])
+        for tie in intact.ties:
+            if lost[row] <= 0 or interrupted[row] < intact.worth_restoring_mw:
+                break
+            reaches = (fallen[ends[tie, 0]] == 0) != (fallen[ends[tie, 1]] == 0)
+            if reaches and owner[2 * tie] != devices[row]:
                 trial = on.copy()
                 trial[2 * tie] = trial[2 * tie + 1] = True
-            elif least <= 1:
-                break
-            solved, v, _, loading = solve(layout, circuit, trial, start)
-            strain = dark = 0.0
-            for branch in range(len(ends)):
-                strain = max(strain, loading[branch] / bearable_loading[branch])
-            for node in range(len(start)):
-                if v[node] == 0:
-                    dark += load[node]
-                else:
-                    strain = max(strain, abs(_size(v[node]) - 1) / bearable_deviation[node])
-            if is_tie and not (solved and strain <= 1 and strain < least):
-                continue
-            converged[row], lost[row], least = solved, dark, strain
-            if solved:
-                for branch in range(len(ends)):
-                    loadings[row, branch] = loading[branch]
-                for node in range(len(start)):
-                    voltages[row, node] = _size(v[node])
-            if strain <= intact.comfortable:
-                break
+                solved, v, _, loading = solve(layout, circuit, trial, start)
+                if solved and _is_bearable(intact, v, loading):
+                    lost[row] = min(lost[row], _dark_load(intact.load_mw, v))
     return converged, interrupted, lost, loadings, voltages

@@ -130,14 +130,15 @@ def _in_state(state: State, device: Device, wanted: str) -> State:
 
 
 def _tapped(state: State, device: Device, tap: float | None) -> State:
-    for index in device.branches:
-        branch = state.network.description.branches[index]
-        if len(branch.sections) > 1:
-            low, high = branch.lowest_tap, branch.lowest_tap + len(branch.sections) - 1
-            if tap is None or not low <= tap <= high or tap != int(tap):
-                raise InputError(f"{device} needs a whole tap position from {low} to {high}")
-            return _with(state, "taps", index, int(tap) - low)
-    raise InputError(f"{device} has no tap changer")
+    branches = state.network.description.branches
+    windings = [index for index in device.branches if len(branches[index].sections) > 1]
+    if not windings:
+        raise InputError(f"{device} has no tap changer")
+    low = branches[windings[0]].lowest_tap
+    high = low + min(len(branches[index].sections) for index in windings) - 1
+    if tap is None or not low <= tap <= high or tap != int(tap):
+        raise InputError(f"{device} needs a whole tap position from {low} to {high}")
+    return _with(state, "taps", windings, int(tap) - low)
 
 
 def _check_set_point(state: State, device: Device, step: Step) -> None:

@@ -50,8 +50,7 @@ def portrait(move: Move, limits: Limits) -> np.ndarray:
     loading, earlier = after.flow.loading, before.flow.loading
     rise = loading - earlier
     change = np.abs(after.bus_voltage - before.bus_voltage) * (before.supplied & after.supplied)
-    branches = before.network.switch_terminal[device.switches] >> 1
-    branches = branches[branches < len(loading)]
+    branches = before.network.branches_of(device.switches)
     values = [
         move.opening.size > 0,
         move.closing.size > 0,

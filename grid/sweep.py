@@ -33,7 +33,7 @@ class Outage(NamedTuple):
 class Stressed:
     """A state at the sweep's higher load and generation."""
 
-    def __init__(self, state: State, limits: Limits) -> None:
+    def __init__(self, state: State, limits: Limits, worth_restoring_mw: float = 0) -> None:
         network, self._limits = state.network, limits
         scale = np.where(network.is_load | network.is_generator, limits.stress, 1)
         self.state = state = replace(state, p_mw=state.p_mw * scale, q_mvar=state.q_mvar * scale)
@@ -49,10 +49,7 @@ class Stressed:
             np.maximum(
                 limits.emergency_voltage_deviation, self.off_nominal + limits.voltage_margin
             ),
-            min(
-                limits.loading / limits.emergency_loading,
-                limits.voltage_deviation / limits.emergency_voltage_deviation,
-            ),
+            float(worth_restoring_mw),
         )
 
     def solve(self, devices: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -83,7 +80,7 @@ class Stressed:
         # A generator that holds its voltage answers with a current that nothing here bounds.
         if (self.state.served & network.is_generator & (self.state.voltage_pu > 0)).any():
             harmless[:] = False
-        return harmless & ~feeding.backed & (feeding.load_behind < limits.risky_lost_mw)
+        return harmless & ~feeding.meshed & (feeding.load_behind < limits.risky_lost_mw)
 
 
 def outages(move: Move, after: Stressed, screen: bool = True) -> np.ndarray:
@@ -104,7 +101,8 @@ def outages(move: Move, after: Stressed, screen: bool = True) -> np.ndarray:
 
 def sweep(move: Move, limits: Limits, screen: bool = True) -> list[Finding]:
     """The worst findings. The earlier state is solved only where the later one has a breach."""
-    before, after = Stressed(move.before, limits), Stressed(move.after, limits)
+    before = Stressed(move.before, limits)
+    after = Stressed(move.after, limits, limits.risky_lost_mw if screen else 0)
     network, stress = move.before.network, f"With load and generation at {limits.stress:.0%}"
     if not before.state.flow.converged:
         text = f"{stress}, the power flow does not converge even before the command."
