@@ -39,7 +39,12 @@ FEATURES = (
     "outage_loading_barely_risen",
     "outage_rise_near_limit",
     "outage_rise_near_emergency",
+    "outage_voltage_fallen",
+    "outage_voltage_risen",
+    "outage_voltage_change",
+    "outage_angle",
 )
+_OUTAGE_FEATURES = sum(name.startswith("outage_") for name in FEATURES)
 _MOST_CELLS = 2**21
 
 
@@ -77,12 +82,21 @@ def portrait(move: Move, limits: Limits) -> np.ndarray:
 def _outage_features(was: Feeding, now: Feeding, limits: Limits) -> list[float]:
     meshed = np.flatnonzero(was.meshed | now.meshed)
     if not len(meshed):
-        return [0] * 6
-    if len(meshed) * len(now.live) > _MOST_CELLS:
-        return [np.nan] * 6
+        return [0] * _OUTAGE_FEATURES
+    if len(now.parent) * len(now.live) > _MOST_CELLS:
+        return [np.nan] * _OUTAGE_FEATURES
     rows = np.flatnonzero(now.live & now.state.conducting)
-    loading = _estimated_loadings(now, meshed)[rows]
-    rise = loading - _estimated_loadings(was, meshed)[rows]
+    loading, voltage, angle = (each[rows] for each in estimate_outages(now, meshed))
+    loading_before, voltage_before, angle_before = (
+        each[rows] for each in estimate_outages(was, meshed)
+    )
+    rise = loading - loading_before
+    # One bus stands for each node that has a supply on both sides of the step.
+    buses = np.flatnonzero(was.state.supplied & now.state.supplied)
+    nodes, first = np.unique(now.state.layout.node[buses], return_index=True)
+    voltage = voltage[:, nodes]
+    change = voltage - voltage_before[:, was.state.layout.node[buses[first]]]
+    margin = limits.voltage_margin / 2
     return [
         loading.max(initial=0),
         *(loading[rise > limits.loading_margin * times].max(initial=0) for times in (1, 4, 0.4)),
@@ -90,13 +104,17 @@ def _outage_features(was: Feeding, now: Feeding, limits: Limits) -> list[float]:
             rise[loading > limit * 0.85].max(initial=0)
             for limit in (limits.loading, limits.emergency_loading)
         ),
+        (1 - voltage[change < -margin]).max(initial=-1),
+        (voltage[change > margin] - 1).max(initial=-1),
+        np.abs(change).max(initial=0),
+        angle[angle > angle_before * 1.05].max(initial=0),
     ]
 
 
-def _estimated_loadings(feeding: Feeding, watched: np.ndarray) -> np.ndarray:
-    """For the outage of each branch, the loadings of the `watched`, which include every loop.
+def estimate_outages(feeding: Feeding, watched: np.ndarray) -> tuple[np.ndarray, ...]:
+    """By outage: the `watched` branches' loadings, the nodes' voltages, and the largest swing.
 
-    An outage leaves the currents free to change only around loops, where they divide by
+    Every loop must be watched. An outage leaves the currents free to change only around loops, where they divide by
     impedance: these are line outage distribution factors, in the space of loops.
     """
     state, count = feeding.state, len(feeding.live)
@@ -117,15 +135,20 @@ def _estimated_loadings(feeding: Feeding, watched: np.ndarray) -> np.ndarray:
     change = np.zeros((count, len(watched)), complex)
     fed = ends[spurs, (direction[spurs] > 0).astype(int)]
     change[spurs] = -(current * direction)[spurs, None] * paths[fed]
+    series, gaps = 1 / state.circuit.admittance[watched, 3], np.zeros_like(change)
     if len(chords := feeding.chords):
         loops = paths[ends[chords, 0]] - paths[ends[chords, 1]]
         loops[np.arange(len(chords)), column[chords]] = 1
-        ohms = 1 / np.abs(state.circuit.admittance[watched, 1])
+        ohms = np.abs(series)
         shares = loops.T @ np.linalg.solve((loops * ohms) @ loops.T, loops)
         change[spurs] -= (change[spurs] * ohms) @ shares
         looped = np.flatnonzero(feeding.meshed)
         at = column[looped]
-        change[looped] = -(current[looped] / shares[at, at])[:, None] * shares[at]
+        # The voltage across a failed branch is the one that would stop its current.
+        stopping = current[looped] / shares[at, at]
+        change[looped], gaps[looped, at] = -stopping[:, None] * shares[at], stopping / ohms[at]
+    drops = (change + gaps) * series
+    voltage = np.abs(flow.voltage) - np.ascontiguousarray(drops.real) @ paths.T
     percent = state.network.percent_per_current[watched]
     near, far = (np.abs(currents[watched, side] + change) * percent[:, side] for side in (0, 1))
-    return np.maximum(near, far)
+    return np.maximum(near, far), voltage, np.abs(drops.imag).max(axis=1)

@@ -45,7 +45,12 @@ def train(
         typer.Argument(help="The question to answer, which chooses the model."),
     ],
     file: Table,
-    label: Annotated[str, _column("The true classes.")],
+    label: Annotated[
+        str | None, _column("The true classes. Without it, dispatch takes FILE as a grid.")
+    ] = None,
+    simulated: Annotated[
+        int, typer.Option("--commands", help="How many commands to simulate on a grid.")
+    ] = 6000,
     output: Annotated[
         Path | None,
         typer.Option(metavar="FOLDER", file_okay=False, help="Default: a new folder, TASK-model."),
@@ -75,7 +80,7 @@ def train(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Fit a model to a table of your own, and test it on rows that it has not seen."""
+    """Fit a model to a table or a grid of your own, and test it on rows that it has not seen."""
     from gridwarden.events.errors import InputError
     from gridwarden.training.tables.columns import Roles
     from gridwarden.training.tables.files import read_edges, train_from_file
@@ -85,17 +90,27 @@ def train(
     if (adjacency or region) and task not in ("cause", "outage"):
         raise InputError("--adjacency and --region are for the cause and outage tasks only")
     edges = read_edges(adjacency, options) if adjacency else ()
+    chosen = _settings(settings or [])
     with _progress(f"Reading {file.name}") as progress:
-        trained = train_from_file(
-            task,
-            file,
-            options,
-            Roles(label, time, group, tuple(drop or ()), tuple(nominal or ()), region, edges),
-            settings=_settings(settings or []),
-            test_share=test_share,
-            test_from=test_from,
-            progress=progress,
-        )
+        if label is not None:
+            trained = train_from_file(
+                task,
+                file,
+                options,
+                Roles(label, time, group, tuple(drop or ()), tuple(nominal or ()), region, edges),
+                settings=chosen,
+                test_share=test_share,
+                test_from=test_from,
+                progress=progress,
+            )
+        elif task == "dispatch" and not (time or group or test_from or drop or nominal):
+            from gridwarden.streams.settings import load_settings
+            from gridwarden.training.dispatch.fitting import train_on_grid
+
+            limits = load_settings().dispatch
+            trained = train_on_grid(file, limits, simulated, chosen, test_share, progress)
+        else:
+            raise InputError("name the column of true classes with --label")
     folder = output or _unused(f"{task}-model", "")
     trained.bundle.save(folder)
     write_report(trained, file.name, folder / "report.html")

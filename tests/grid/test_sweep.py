@@ -9,7 +9,7 @@ from gridwarden.events.dispatch import Limits
 from gridwarden.grid.feeding import Feeding
 from gridwarden.grid.findings import deviation
 from gridwarden.grid.network import Network
-from gridwarden.grid.portrait import _estimated_loadings
+from gridwarden.grid.portrait import estimate_outages
 from gridwarden.grid.sheets import check
 from gridwarden.grid.state import State
 from gridwarden.grid.sweep import Stressed, sweep
@@ -87,5 +87,9 @@ def test_the_portraits_linear_estimate_is_near_the_ac_flow():
     limits = Limits(stress=1)
     feeding = Feeding(riverside(), limits)
     meshed, outages = np.flatnonzero(feeding.meshed), np.flatnonzero(riverside().conducting)[:-1]
-    exact = Stressed(riverside(), limits).solve(riverside().network.branch_device[outages])[3]
-    assert _estimated_loadings(feeding, meshed)[outages] == pytest.approx(exact[:, meshed], abs=3)
+    *_, loading, voltage = Stressed(riverside(), limits).solve(
+        riverside().network.branch_device[outages]
+    )
+    loadings, voltages, _ = estimate_outages(feeding, meshed)
+    assert loadings[outages] == pytest.approx(loading[:, meshed], abs=3)
+    assert voltages[meshed] == pytest.approx(voltage[meshed], abs=0.006)

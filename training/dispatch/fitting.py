@@ -1,7 +1,9 @@
 """The dispatch forest, fitted to simulated commands and tested on whole scenarios left out."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,8 @@ from sklearn.metrics import f1_score
 from gridwarden.events.dispatch import RISKS, Limits
 from gridwarden.events.errors import InputError
 from gridwarden.events.outputs import stable_id
+from gridwarden.grid.importing import read_state
 from gridwarden.grid.portrait import FEATURES
-from gridwarden.grid.state import State
 from gridwarden.models.bundle import Bundle
 from gridwarden.training.dispatch.simulation import Labelled, simulate
 from gridwarden.training.tables.fitting import Evaluation, Progress
@@ -116,8 +118,7 @@ def evaluate(
 
 
 def train_on_grid(
-    state: State,
-    name: str,
+    path: Path,
     limits: Limits,
     commands: int,
     settings: Mapping[str, Any],
@@ -127,7 +128,9 @@ def train_on_grid(
     if commands < FEWEST_COMMANDS or not 0 < test_share < 1:
         raise InputError(f"give {FEWEST_COMMANDS} --commands or more, and a --test-share below 1")
     RECIPES["dispatch"].estimator(settings)
+    state, report = read_state(path)
     progress(f"Simulating and sweeping {commands:,} commands", 0, 2)
     data = simulate(state, limits, commands)
     progress("Fitting the forest", 1, 2)
-    return evaluate(data, name, limits, settings, test_share)
+    trained = evaluate(data, path.name, limits, settings, test_share)
+    return replace(trained, notes=trained.notes + report)

@@ -91,8 +91,10 @@ def _rows(
     base: State, limits: Limits, seed: int, devices: Sequence[Device], propose: Proposer
 ) -> Iterator[tuple[np.ndarray, int, int]]:
     network, fruitless = base.network, 0
-    if network.description.gaps or not devices:
-        raise InputError("the grid has nothing to operate, or was not wholly understood")
+    if network.description.gaps:
+        raise InputError(f"the grid was not wholly understood: {network.description.gaps[0]}")
+    if not devices:
+        raise InputError("the grid has nothing to operate")
     peaks = [_peak(base, units, limits) for units in (network.is_load, network.is_generator)]
     for scenario in count():
         rng = np.random.default_rng([seed, scenario])
