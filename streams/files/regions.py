@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from gridwarden.events.base import describe
 from gridwarden.events.errors import InputError
-from gridwarden.events.regions import MOST_REGIONS, RegionChange
+from gridwarden.events.regions import MOST_REGIONS, Region, RegionChange
 from gridwarden.streams.files.names import listing, named
 from gridwarden.streams.files.options import FileOptions
 from gridwarden.streams.files.reader import read_table
@@ -27,8 +27,8 @@ _NAMES = {
     "timezone": ("timezone", "tz"),
 }
 _END_OF_EDGE = re.compile(
-    r"(region|node|name|id|municipality|district)?(from|to|source|target|src|dst|[abuv12]"
-    r"|neighbou?r|adjacent)?(region|id)?"
+    r"(region|node|name|id|municipality|district)?"
+    r"(from|to|source|target|src|dst|[abuv12]|(?P<neighbour>neighbou?r|adjacent))(region|id)?"
 )
 _CHANGES = {"regions", "remove_regions", "edges", "remove_edges"}
 
@@ -90,28 +90,47 @@ def _from_table(table: pa.Table, options: FileOptions) -> dict[str, Any]:
     if not table.num_rows:
         raise InputError("has no rows below its header")
     found = {field: _find(field, names, options) for field in _NAMES}
-    if len(names) == 2 and not (found["population"] or found["timezone"]):
-        return _from_edges(table)
-    if not found["region"]:
+    described = found["population"] or found["timezone"]
+    ends = {name: match for name in names if (match := _END_OF_EDGE.fullmatch(_key(name)))}
+    if len(ends) == 2 and not described:
+        return _from_edges(_pairs(table.select(list(ends))))
+    if found["region"] and (others := [name for name in ends if ends[name]["neighbour"]]):
+        if described:
+            raise InputError("has both neighbours and facts of regions; give them as two files")
+        return _from_edges(
+            [p for name in others for p in _pairs(table.select([found["region"], name]))]
+        )
+    if len(names) == 2 and not described:
+        pairs = _pairs(table)
+        if set(names).isdisjoint(end for pair in pairs for end in pair):
+            raise InputError(
+                f"its first row, {names[0]!r} and {names[1]!r}, could be a header or an edge. "
+                "Begin an edge list with the header region,neighbour."
+            )
+        return _from_edges([(names[0], names[1]), *pairs])
+    if not found["region"] or not (described or len(names) == 1):
         raise InputError(
-            f"is neither two columns of neighbours nor a table of regions. {listing(names)} "
-            "Name the regions' column with --map COLUMN=region."
+            "needs the columns region and neighbour, or region with population or timezone. "
+            f"{listing(names)} Name one as in --map COLUMN=region."
         )
     columns = {field: as_text(table[name]) for field, name in found.items() if name}
     columns["name"] = columns.pop("region")
-    return {"regions": pa.table(columns).to_pylist()}
+    regions = pa.table(columns).to_pylist()
+    for row, region in enumerate(regions, 1):
+        try:
+            Region.model_validate(region)
+        except ValidationError as error:
+            raise InputError(
+                f"row {row}, {region['name'] or 'blank'!r}: {describe(error)}"
+            ) from error
+    return {"regions": regions}
 
 
-def _from_edges(table: pa.Table) -> dict[str, Any]:
-    pairs = list(zip(*(as_text(column).to_pylist() for column in table.columns), strict=True))
-    header = tuple(table.column_names)
-    if not set(header).isdisjoint(end for pair in pairs for end in pair):
-        pairs.insert(0, header)
-    elif not all(_END_OF_EDGE.fullmatch(_key(name)) for name in header):
-        raise InputError(
-            f"its first row, {header[0]!r} and {header[1]!r}, could be a header or an edge. "
-            "Begin an edge list with the header region,neighbour."
-        )
+def _pairs(table: pa.Table) -> list[tuple[str, str]]:
+    return list(zip(*(as_text(column).to_pylist() for column in table.columns), strict=True))
+
+
+def _from_edges(pairs: list[tuple[str, str]]) -> dict[str, Any]:
     # A region beside a blank, or beside itself, is registered without an edge.
     regions = dict.fromkeys(end for pair in pairs for end in pair if end)
     edges = dict.fromkeys(tuple(sorted(pair)) for pair in pairs if all(pair) and len(set(pair)) > 1)

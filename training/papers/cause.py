@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy.stats import chi2_contingency
 from sklearn.base import clone
 from sklearn.metrics import mutual_info_score
@@ -16,6 +17,7 @@ from gridwarden.models.features import encode
 from gridwarden.training.papers.datasets import BC_HYDRO_TEST_START, WEATHER, positions, read_csv
 from gridwarden.training.papers.peers import gradient_boosting
 from gridwarden.training.papers.report import Row, Table, held_out
+from gridwarden.training.tables.derived import Context, for_causes
 
 Split = tuple[pd.DataFrame, np.ndarray, np.ndarray]
 
@@ -74,18 +76,13 @@ def bc_hydro(folder: Path) -> Split:
     days = pd.to_datetime(faults["date"])
     yesterday = faults.groupby(days)[WEATHER].first().reindex(days - pd.Timedelta(days=1))
     X[WEATHER] = yesterday.to_numpy()
-    starts = pd.to_datetime(faults["start_utc"])
-    hours_since_first = (starts - starts.min()) / pd.Timedelta(hours=1)
+    starts = pa.chunked_array([pd.to_datetime(faults["start_utc"])])
     for place in places:
-        by_place = hours_since_first.groupby(faults[place], dropna=False)
+        context = Context(starts, pa.chunked_array([faults[place].fillna("unnamed")]))
+        windows = for_causes(pa.table({"start": starts}), context)
         for hours in WINDOW_HOURS:
-            X[f"{place}_faults_{hours}h"] = by_place.transform(earlier_within, hours)
+            X[f"{place}_faults_{hours}h"] = windows[f"faults_{hours}h"].to_numpy()
     return X, positions(faults["cause_group"]), (faults["date"] >= BC_HYDRO_TEST_START).to_numpy()
-
-
-def earlier_within(times: pd.Series, span: float) -> np.ndarray:
-    """For each of the sorted times, how many lie strictly before it and within the span."""
-    return np.searchsorted(times, times) - np.searchsorted(times, times - span)
 
 
 def pge(folder: Path) -> Split:

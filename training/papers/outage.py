@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
@@ -13,6 +14,7 @@ from gridwarden.models.factorization.machine import FactorizationMachine
 from gridwarden.training.papers.datasets import BC_HYDRO_TEST_START, WEATHER, positions, read_csv
 from gridwarden.training.papers.peers import gradient_boosting, on_numbers
 from gridwarden.training.papers.report import Row, Table, held_out
+from gridwarden.training.tables.derived import Context, for_outages
 
 LAG_DAYS = (1, 7, 28)
 
@@ -66,13 +68,12 @@ def load(folder: Path) -> tuple[pd.DataFrame, np.ndarray, np.ndarray, list[tuple
         weekday=days.dt.day_name(),
         log_population=np.log(panel["population"]),
     )
-    counts = panel.assign(date=days).pivot(index="date", columns="municipality", values="n_outages")
-    touching = pd.DataFrame(0.0, counts.columns, counts.columns)
-    for a, b in edges:
-        touching.loc[a, b] = touching.loc[b, a] = 1
-    cells = pd.MultiIndex.from_arrays([days, panel["municipality"]])
+    times, regions = pa.chunked_array([days]), pa.chunked_array([panel["municipality"]])
+    counts = pa.chunked_array([panel["n_outages"]])
+    lags = for_outages(
+        pa.table({"day": times}), Context(times, regions, tuple(edges), None, counts)
+    )
     for span in LAG_DAYS:
-        past = counts.rolling(f"{span}D", closed="left").sum()
-        for name, totals in [("outages", past), ("neighbours_outages", past @ touching)]:
-            X[f"{name}_{span}d"] = np.log1p(totals.stack().reindex(cells).to_numpy())
+        X[f"outages_{span}d"] = lags[f"log_outages_{span}d"].to_numpy()
+        X[f"neighbours_outages_{span}d"] = lags[f"log_neighbour_outages_{span}d"].to_numpy()
     return X, positions(panel["outage"]), (panel["date"] >= BC_HYDRO_TEST_START).to_numpy(), edges

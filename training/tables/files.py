@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import TypeAdapter, ValidationError
 
+from gridwarden.agents.equipment.diagnoses import healthy_class
 from gridwarden.agents.regions.outages import outage_class
 from gridwarden.events.errors import InputError
 from gridwarden.models.bundle import Bundle, Task
@@ -78,6 +79,10 @@ def train_from_file(
     if task == "outage":
         classes, rows = trained.bundle.classes, trained.bundle.card["training_rows"]
         notes.append(f"Class {classes[outage_class(classes, rows)]!r} is taken to mean an outage.")
+    if task == "equipment":
+        healthy = healthy_class(trained.bundle)
+        quiet = f"Class {healthy!r} is" if healthy else "No class is named normal, so none is"
+        notes.append(f"{quiet} taken to mean a healthy asset. Any other raises an alert.")
     bundle = replace(trained.bundle, card=trained.bundle.card | {"notes": notes})
     return replace(trained, bundle=bundle, notes=notes)
 

@@ -37,6 +37,11 @@ def test_an_edge_list_with_or_without_a_header(read, header):
     assert [region.name for region in change.regions] == ["Hope", "Yale", "Lytton", "Isle"]
 
 
+@pytest.mark.parametrize("header", ["region,km,neighbour", "source,km,target"])
+def test_other_columns_cost_no_edges(read, header):
+    assert read("edges.csv", f"{header}\nHope,3,Yale\n").edges == (("Hope", "Yale"),)
+
+
 def test_a_table_of_regions_under_the_users_names(read):
     text = 'region,town,Population,tz\nSouth,007,"6,686.0",America/Vancouver\nSouth,12,,\n'
     hope, yale = read("towns.csv", text, town="region").regions
@@ -62,7 +67,9 @@ def test_changes_as_json(read):
     [
         ("edges.csv", "Hope,Yale\nLytton,Merritt\n", "could be a header or an edge"),
         ("towns.csv", "name,population\nHope,1\nHope,2\n", "'Hope' is listed twice"),
-        ("towns.csv", "name,population\nHope,-1\n", "population"),
+        ("towns.csv", "name,population\nHope,-1\n", "row 1, 'Hope': population"),
+        ("towns.csv", "name,population,neighbour\nHope,1,Yale\n", "two files"),
+        ("towns.csv", "id,name\n1,Hope\n", "could be a header or an edge"),
         ("towns.csv", "name,timezone\nHope,Pacific\n", "not a time zone"),
         ("towns.csv", "x,y,z\n1,2,3\n", "--map COLUMN=region"),
         ("map.geojson", "{", "cannot be read as JSON"),

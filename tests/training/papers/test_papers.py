@@ -44,10 +44,6 @@ def test_arff_tells_codes_from_numbers_and_a_quoted_question_mark_from_a_gap(tmp
     assert y.tolist() == [1, 0, 1]
 
 
-def test_recent_faults_exclude_the_fault_itself_and_those_of_the_same_moment():
-    assert cause.earlier_within(pd.Series([0, 0.5, 0.5, 1.2, 9]), 1).tolist() == [0, 1, 1, 2, 0]
-
-
 def test_a_folder_without_the_data_is_named(tmp_path):
     result = papers("--data", tmp_path, "outage")
     assert (result.returncode, result.stdout) == (2, "")
