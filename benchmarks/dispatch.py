@@ -218,7 +218,7 @@ def forest_figures(commands: int) -> None:
         def opening(_: State, line: Any, __: Any) -> Step:
             return Step(device=line.id, operation="open")
 
-        return fitting.split(simulate(state, limits, commands, 1, lines, opening), 0.3)
+        return fitting.split(simulate(state, limits, commands, 2, lines, opening), 0.3)
 
     def risks(labels: Any) -> np.ndarray:
         return np.array([RISKS.index(label) for label in labels])

@@ -16,6 +16,7 @@ from gridwarden.grid.state import Mark, State
 
 # Half of the last digit that a reason shows, so that its figure can be declared as it stands.
 _ROUNDING_MW = 5e-4
+_MARGIN_MVAR = 1
 _KEPT_DEAD = {
     Mark.EARTHED: "earthed",
     Mark.TAGGED: "tagged",
@@ -79,7 +80,8 @@ def immediate_findings(move: Move, limits: Limits) -> list[Finding]:
         before.network, loadings, (before.bus_voltage, after.bus_voltage), limits
     ):
         findings.append(found._replace(text=f"Afterwards {found.text}."))
-    return [*findings, *_disconnectors(move, limits), *_phases(move, limits), *_fault_duty(move)]
+    findings += [*_disconnectors(move, limits), *_phases(move, limits)]
+    return [*findings, *_fault_duty(move), *_reactive_limits(move)]
 
 
 def _danger(check: str, text: str) -> Finding:
@@ -257,3 +259,18 @@ def _fault_duty(move: Move) -> Iterator[Finding]:
                 f"{now[bus]:.1f} kA (before: {was[bus]:.1f} kA), and it is rated "
                 f"{network.fault_rating_ka[bus]:g} kA.",
             )
+
+
+def _reactive_limits(move: Move) -> Iterator[Finding]:
+    """The power flow lets a generator hold any voltage, so its result is then too hopeful."""
+    network = move.before.network
+    if not move.after.voltage_pu[network.is_generator].any():
+        return
+    growth = move.after.excess_mvar - move.before.excess_mvar
+    if growth[unit := growth.argmax()] > _MARGIN_MVAR:
+        yield Finding(
+            "risky",
+            "reactive_limit",
+            f"To hold its voltage, {network.devices[network.unit_device[unit]]} would be "
+            f"{move.after.excess_mvar[unit]:.1f} Mvar beyond its range.",
+        )

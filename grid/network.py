@@ -5,6 +5,7 @@ It conducts when all its switches are closed. One that the file gives no switch 
 so that the positions of switches alone say what is connected.
 """
 
+import unicodedata
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
@@ -44,6 +45,11 @@ def admittances(pi: Pi) -> tuple[complex, complex, complex, complex]:
     return near / pi.ratio**2, -series / ratio.conjugate(), -series / ratio, far
 
 
+def folded(text: str) -> str:
+    """Text as it is compared: accents and widths are typed in several ways."""
+    return unicodedata.normalize("NFKC", text).strip().casefold()
+
+
 def _integers(values: list) -> np.ndarray:
     return np.array(values, np.int64)
 
@@ -72,7 +78,7 @@ class Network:
 
     def device(self, reference: str) -> Device:
         """By id, or by a name that only one device has."""
-        key = reference.strip().casefold()
+        key = folded(reference)
         found = [self._by_id[key]] if key in self._by_id else self._by_name.get(key, [])
         if not found:
             raise InputError(f"the grid has no device {reference[:80]!r}")
@@ -97,12 +103,12 @@ class Network:
         return self._layouts[key]
 
     def _device_of(self, row: Row) -> Device:
-        key = row.id.casefold()
+        key = folded(row.id)
         if key not in self._by_id:
             device = self._by_id[key] = Device(len(self.devices), row.id, row.name)
             self.devices.append(device)
             if row.name:
-                self._by_name.setdefault(row.name.strip().casefold(), []).append(device)
+                self._by_name.setdefault(folded(row.name), []).append(device)
         return self._by_id[key]
 
     def _add_buses(self) -> None:
@@ -153,6 +159,8 @@ class Network:
         shares = np.array([(0, u.constant_current, u.constant_impedance) for u in units], float)
         shares[:, 0] = 1 - shares.sum(axis=1)
         self.injection_shares = np.where(self.is_generator, 1, -1)[:, None] * shares
+        ranges = np.array([unit.q_range for unit in units], float)
+        self.q_range = np.where(np.isnan(ranges), (-np.inf, np.inf), ranges)
         self.unit_phase = np.exp(1j * np.radians([unit.angle_degrees for unit in units]))
         self.unit_device = _integers([self._device_of(unit).index for unit in units])
         for index, device in enumerate(self.unit_device.tolist()):

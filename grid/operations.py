@@ -8,7 +8,7 @@ import numpy as np
 
 from gridwarden.events.dispatch import EQUIPMENT_STATES, GridChange, Step
 from gridwarden.events.errors import InputError
-from gridwarden.grid.network import Device, unpacked
+from gridwarden.grid.network import Device, folded, unpacked
 from gridwarden.grid.state import Mark, State
 
 OPERATIONS = ("open", "close", "set_state", "earth", "unearth", "tap", "set_point")
@@ -19,7 +19,7 @@ _MOST_MW = 1e6
 
 def word(text: str | None) -> str:
     """`Cold standby` and `set-point` as their keywords."""
-    return "_".join((text or "").casefold().replace("-", " ").split())
+    return "_".join(folded(text or "").replace("-", " ").split())
 
 
 def operate(state: State, step: Step) -> tuple[Device, State]:

@@ -114,8 +114,8 @@ def _outage_features(was: Feeding, now: Feeding, limits: Limits) -> list[float]:
 def estimate_outages(feeding: Feeding, watched: np.ndarray) -> tuple[np.ndarray, ...]:
     """By outage: the `watched` branches' loadings, the nodes' voltages, and the largest swing.
 
-    Every loop must be watched. An outage leaves the currents free to change only around loops, where they divide by
-    impedance: these are line outage distribution factors, in the space of loops.
+    Every loop must be watched. An outage leaves the currents free to change only around loops,
+    where they divide by impedance: these are line outage distribution factors, in loop space.
     """
     state, count = feeding.state, len(feeding.live)
     ends, flow = state.layout.ends, state.flow

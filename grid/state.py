@@ -161,6 +161,22 @@ class State:
     def bus_voltage(self) -> np.ndarray:
         return np.abs(self.flow.voltage)[self.layout.node]
 
+    @cached_property
+    def excess_mvar(self) -> np.ndarray:
+        """By unit, how far the generators that hold its node's voltage are beyond their range."""
+        network, nodes, voltage = self.network, self.circuit.unit_node, self.flow.voltage
+        ends, holding = self.layout.ends.ravel(), self.served & (self.voltage_pu > 0)
+
+        def by_node(units: np.ndarray, values: np.ndarray) -> np.ndarray:
+            return np.bincount(nodes[units], values[units], len(voltage))
+
+        powers = (self.circuit.injection * np.abs(voltage)[nodes, None] ** np.arange(3)).sum(axis=1)
+        mvar = np.bincount(ends, (voltage[ends] * self.flow.current.conj()).imag, len(voltage))
+        mvar = mvar - by_node(self.served & ~holding, powers.imag)
+        low, high = (by_node(holding, limit) for limit in network.q_range.T)
+        excess = np.maximum(np.maximum(low - mvar, mvar - high), 0)
+        return excess[nodes] * (holding & network.is_generator)
+
     def degrees_across(self, branches: Any) -> Any:
         """The angle that closing a branch would meet, once its own phase shift is allowed for."""
         near, far = self.flow.voltage[self.layout.ends[branches]].T

@@ -20,8 +20,10 @@ from gridwarden.events.dispatch import (
 )
 from gridwarden.events.errors import InputError
 from gridwarden.events.outputs import ModelVersion, stable_id
+from gridwarden.grid.description import Branch, Bus, Description, Pi, Unit
 from gridwarden.grid.findings import Finding, worst
 from gridwarden.grid.interlocks import Move
+from gridwarden.grid.network import Network
 from gridwarden.grid.portrait import FEATURES, portrait
 from gridwarden.grid.sheets import Checked, Swept, check_in_order, sweep_in_order
 from gridwarden.grid.state import State
@@ -174,6 +176,23 @@ class Assessor:
             is_sheet=bool(command.steps),
             opinions=[self._opinion(*pair) for pair in zip(steps, checked, strict=False)],
         )
+
+    def warm_up(self) -> None:
+        """Compile or load every kernel now, and not while a first command holds up the meters."""
+        ring = Description(
+            buses=[Bus(id=f"bus/{at}", kv=20, fault_rating_ka=1) for at in range(2)],
+            branches=[
+                Branch(
+                    id=name, buses=(0, 1), sections=[Pi(0.1, 0.1)], closed=(True, name == "line")
+                )
+                for name in ("line", "tie")
+            ],
+            units=[Unit(id="source", role="source", bus=0, voltage_pu=1, fault_mva=1)],
+        )
+        step = Step(device="tie", operation="close")
+        checked = check_in_order(State.as_imported(Network(ring)), [step], self.limits)
+        self._opinion(step, checked[0])
+        sweep_in_order(checked, self.limits)
 
     def _opinion(self, step: Step, checked: Checked) -> Opinion:
         opinion = Opinion(

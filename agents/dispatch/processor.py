@@ -51,6 +51,8 @@ class Case(BaseModel):
     at: int
     """The moment last judged, in microseconds."""
     until: int
+    recent: list[tuple[Command, bool]]
+    """The window as the command found it."""
     version: int = 0
     fingerprint: str = ""
     revision: int = 0
@@ -94,6 +96,7 @@ class DispatchProcessor(Processor):
             limits,
             whole_feed,
         )
+        self._assessor.warm_up()
         self._memory = Memory()
         self._jobs: dict[str, Callable[[], str]] = {}
 
@@ -166,15 +169,17 @@ class DispatchProcessor(Processor):
         if command.command_id in desk.watched:
             self._end(desk.watched[command.command_id], command.time, "was replaced", outcome)
         until = command.time + (limits.sheet_watched_for if command.steps else limits.valid_for)
+        others = [each for each in desk.recent if each[0].command_id != command.command_id]
         case = memory.cases[key] = Case(
-            command=command, at=to_microseconds(command.time), until=to_microseconds(until)
+            command=command,
+            at=to_microseconds(command.time),
+            until=to_microseconds(until),
+            recent=[each for each in others if abs(command.time - each[0].time) <= limits.window],
         )
         desk.watched[command.command_id], desk.next_end = key, min(desk.next_end, case.until)
         state, checked = self._check(case, desk.history)
         if state:
-            checked = with_recent(state, command, checked, desk.recent, limits)
             passed = all(step.open_question for step in checked)
-            others = [each for each in desk.recent if each[0].command_id != command.command_id]
             desk.recent = [*others, (command, passed)][-MOST_RECENT:]
         self._answer(key, state, checked, outcome)
         hopeless = not command.steps and case.verdict == "cannot_assess"
@@ -201,7 +206,8 @@ class DispatchProcessor(Processor):
             text = f"the grid's state was last confirmed at {confirmed:%Y-%m-%d %H:%M:%S} UTC"
             return None, [unanswerable("stale_state", f"{text}, which is too long ago")]
         steps = steps_of(command)[case.steps_done :]
-        return version.state, check_in_order(version.state, steps, self._limits)
+        checked = check_in_order(version.state, steps, self._limits)
+        return version.state, with_recent(version.state, checked, case.recent, self._limits)
 
     def _is_stale(self, version: Version, at: int) -> bool:
         """A grid whose changes have no times is a study case, and does not age."""

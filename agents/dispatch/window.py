@@ -17,7 +17,6 @@ _OPPOSITES = [{"open", "close"}, {"earth", "unearth"}]
 
 def with_recent(
     state: State,
-    command: Command,
     checked: Sequence[Checked],
     recent: Sequence[tuple[Command, bool]],
     limits: Limits,
@@ -29,10 +28,6 @@ def with_recent(
     steps = [each.move.step for each in checked if each.move]
     remarks: list[list[Finding]] = [[] for _ in checked]
     for earlier, passed in recent:
-        if earlier.command_id == command.command_id:
-            continue
-        if abs(command.time - earlier.time) > limits.window:
-            continue
         together, devices = state, {}
         with suppress(InputError):
             for step in steps_of(earlier):

@@ -205,6 +205,8 @@ def test_two_commands_that_are_harmless_alone_conflict():
     room = Room(*light, command(0, "A", **first), command(1, "B", **second))
     assert room.finals == ["safe", "risky"]
     assert "conflicts with A" in room.answers[-1].reasons[0]
+    assert room.run(powers(2, **{"Mill load": 4})).finals == ["safe", "risky"]
+    assert room.run(change(3, "East-Mill", closed=False)).finals[-1] == "dangerous"
     assert Room(*light, command(0, "A", **first), command(11, "B", **second)).finals == ["safe"] * 2
 
 

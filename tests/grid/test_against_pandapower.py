@@ -115,3 +115,15 @@ def test_no_routine_transfer_is_dangerous_and_each_reverse_is_reordered(name):
                 results, order = judge(state, opening, close)
                 assert (results[0][0], order) == ("dangerous", [1, 0])
     assert transfers >= 4
+
+
+def test_a_generator_beyond_its_reactive_range_is_risky():
+    net, state = public("case118")
+    net, raised = copy.deepcopy(net), step("set_point", "gen/1", voltage_pu=1.02)
+    net.gen.loc[1, "vm_pu"] = 1.02
+    solved(net)
+    q = net.res_gen.q_mvar
+    excess = np.maximum(net.gen.min_q_mvar - q, q - net.gen.max_q_mvar).clip(lower=0)
+    assert Move.of(state, raised).after.excess_mvar[1:54] == pytest.approx(excess.values, abs=1e-3)
+    assert last(state, raised) == ("risky", {"reactive_limit"})
+    assert last(state, step("set_point", "gen/1", voltage_pu=0.999)) == ("safe", set())

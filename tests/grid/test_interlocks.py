@@ -201,3 +201,8 @@ def test_a_grid_that_does_not_converge_or_is_incomplete_has_no_safe_command():
     assert last(heavy, LOOP) == ("cannot_assess", {"no_convergence"})
     incomplete = edited(lambda grid: grid.gaps.append("an SVC"))
     assert last(incomplete, LOOP) == ("cannot_assess", {"incomplete_grid"})
+
+
+def test_a_name_is_found_however_it_was_typed():
+    state = edited(lambda grid: setattr(grid.branches[1], "name", "Süd 1"))
+    assert last(state, step("Ｏｐｅｎ", " SU\u0308D 1")) == SAFE

@@ -24,8 +24,8 @@ SAFE, DANGEROUS = RISKS.index("safe"), RISKS.index("dangerous")
 FEWEST_COMMANDS = 200
 _SETTINGS = {"criterion": "entropy", "n_estimators": 60, "max_features": 0.4}
 _FOLDS = 3
-# Half of the 1% that is tolerable, as a margin for scenarios yet unseen.
-_MOST_MISSED = 0.005
+# Well under the 1% that is tolerable: misses come in clusters, scenario by scenario.
+_MOST_MISSED = 0.002
 _FEW_DANGEROUS = 100
 
 
