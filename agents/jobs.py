@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from gridwarden.agents.processor import Processor
@@ -9,8 +10,10 @@ from gridwarden.events.errors import InputError
 from gridwarden.models.bundle import Bundle, Task, load_bundle, load_pretrained
 from gridwarden.streams.settings import Settings
 from gridwarden.streams.topics import (
+    COMMANDS,
     EQUIPMENT,
     FAULTS,
+    GRIDS,
     READINGS,
     REGIONS,
     TOPOLOGY,
@@ -54,7 +57,7 @@ def _bundles(settings: Settings, task: Task, shipped: str) -> dict[str, Bundle]:
     return bundles
 
 
-def _bundle(settings: Settings, task: Task) -> Bundle:
+def served_bundle(settings: Settings, task: Task) -> Bundle:
     return _bundles(settings, task, task)[task]
 
 
@@ -62,14 +65,14 @@ def _bundle(settings: Settings, task: Task) -> Bundle:
 def _meters(settings: Settings) -> Factory:
     from gridwarden.agents.meters.processor import MeterProcessor
 
-    bundle = _bundle(settings, "meter")
+    bundle = served_bundle(settings, "meter")
     return lambda whole: MeterProcessor(bundle, lateness=settings.lateness, whole_feed=whole)
 
 
 def _regions(settings: Settings) -> Factory:
     from gridwarden.agents.regions.processor import RegionProcessor
 
-    bundles = _bundle(settings, "cause"), _bundle(settings, "outage")
+    bundles = served_bundle(settings, "cause"), served_bundle(settings, "outage")
     return lambda _: RegionProcessor(
         *bundles, lateness=settings.lateness, timezone=settings.timezone
     )
@@ -82,8 +85,15 @@ def _equipment(settings: Settings) -> Factory:
     return lambda _: EquipmentProcessor(bundles, lateness=settings.lateness)
 
 
+def _dispatch(settings: Settings) -> Factory:
+    from gridwarden.agents.dispatch.processor import DispatchProcessor
+
+    return partial(DispatchProcessor, served_bundle(settings, "dispatch"), settings.dispatch)
+
+
 JOBS = (
     Job("meters", (READINGS,), TOPOLOGY, _meters, sharded=True, publishes_verdicts=False),
     Job("regions", (WEATHER, FAULTS), REGIONS, _regions, one_order=True),
     Job("equipment", (EQUIPMENT,), None, _equipment),
+    Job("dispatch", (COMMANDS,), GRIDS, _dispatch),
 )

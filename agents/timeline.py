@@ -10,8 +10,8 @@ SLOTS = 8
 SECOND = 1_000_000
 LATENESS = 6 * 3600.0
 """The default number of seconds by which an event may trail its device's newest."""
-_LEAP = 30 * 86_400 * SECOND
-_JUMP_IN_CADENCES = 4
+LEAP = 30 * 86_400 * SECOND
+_MOST_WITNESSES = 3
 
 IN_ORDER, CLOCK_RETURNED, LATE, REPEAT, CONFLICT, TOO_LATE = range(6)
 """Events are used up to and including `LATE`."""
@@ -21,8 +21,9 @@ TIMELINE = np.dtype(
         ("newest", "i8"),
         ("times", "i8", SLOTS),  # in no order; zero marks an empty slot
         ("digests", "u4", SLOTS),
-        ("before_leap", "i8"),
-        ("after_leap", "i8"),
+        ("before_jump", "i8"),  # the ends of a gap longer than the allowance
+        ("after_jump", "i8"),
+        ("witnesses", "u1"),  # events in a row that fell inside that gap
     ],
     align=True,
 )
@@ -31,38 +32,44 @@ ADMISSION = np.dtype(
         ("status", "u1"),
         ("slot", "u1"),
         ("earlier", "u1"),  # one bit for each slot that lies in the window before this event
-        ("following", "i8"),  # the time of the next event, for one that is not in order
+        ("following", "i8"),  # for an event out of order, the time of the next or the newest
     ],
     align=True,
 )
 
 
 @kernel
-def _newest_was_a_jump(device: np.void, time: int, allowance: int) -> bool:
-    """Whether an event at `time` shows that the device's clock ran ahead and is right again.
+def _note_jump(device: np.void, time: int) -> None:
+    """A leap of a month is remembered over the lesser gaps that follow it."""
+    leapt = device["before_jump"] and device["after_jump"] - device["before_jump"] > LEAP
+    if not leapt or time - device["newest"] > LEAP:
+        device["before_jump"], device["after_jump"] = device["newest"], time
 
-    A long gap and a wrong clock look alike until the next event, so a jump is used but stays
-    revocable: by the very next event or, if it leapt a month, by any later one.
+
+@kernel
+def _clock_returned(device: np.void, time: int) -> bool:
+    """Whether an event that seems too late shows that the device's clock had run ahead.
+
+    A long gap and a wrong clock look alike, so a jump is used but stays revocable: by as many
+    events inside the gap as came after it, up to three.
     """
-    before, after = device["before_leap"], device["after_leap"]
-    if 0 < time - before < after - time:
-        return True
-    count, oldest, previous = 0, device["newest"], 0
+    previous = after = 0
     for slot_time in device["times"]:
-        if 0 < slot_time < device["newest"]:
-            count += 1
-            oldest, previous = min(oldest, slot_time), max(previous, slot_time)
-    if count == 0:
-        return device["newest"] - time > _LEAP
-    plausible = allowance if count == 1 else _JUMP_IN_CADENCES * (previous - oldest) // (count - 1)
-    return 0 < time - previous < device["newest"] - time and (
-        device["newest"] - previous > min(plausible, allowance)
-    )
+        after += slot_time >= device["after_jump"]
+        if slot_time < device["newest"]:
+            previous = max(previous, slot_time)
+    if previous and previous < time:
+        return True
+    # A device's very first event has no gap before it that could be measured.
+    latest = device["after_jump"] - (0 if device["before_jump"] else LEAP)
+    inside = device["before_jump"] < time < latest
+    device["witnesses"] = device["witnesses"] + 1 if inside else 0
+    return inside and device["witnesses"] >= min(after, _MOST_WITNESSES)
 
 
 @kernel
 def _place_out_of_order(device: np.void, time: int, digest: int, allowance: int) -> tuple[int, int]:
-    oldest = following = device["newest"]
+    oldest = following = newest = device["newest"]
     for slot in range(SLOTS):
         slot_time = device["times"][slot]
         if slot_time == time:
@@ -70,16 +77,17 @@ def _place_out_of_order(device: np.void, time: int, digest: int, allowance: int)
         oldest = min(oldest, slot_time)
         if slot_time > time:
             following = min(following, slot_time)
-    if _newest_was_a_jump(device, time, allowance):
-        for slot in range(SLOTS):
-            if device["times"][slot] > time:
-                device["times"][slot] = 0
-        device["newest"], device["before_leap"], device["after_leap"] = time, 0, 0
-        return CLOCK_RETURNED, following
-    # Behind the oldest slot a new event cannot be told from a repeat.
-    if time < oldest or device["newest"] - time > allowance:
-        return TOO_LATE, device["newest"]
-    return LATE, following
+    if newest - time <= allowance:
+        # Behind the oldest slot a new event cannot be told from a repeat.
+        return (LATE, following) if time > oldest else (TOO_LATE, newest)
+    if not _clock_returned(device, time):
+        return TOO_LATE, newest
+    for slot in range(SLOTS):
+        if device["times"][slot] > time:
+            device["times"][slot] = 0
+    device["newest"] = time
+    device["before_jump"] = device["after_jump"] = device["witnesses"] = 0
+    return CLOCK_RETURNED, newest
 
 
 @kernel
@@ -98,9 +106,9 @@ def admit(
         device, time, admission = timelines[rows[i]], times[i], admissions[i]
         status = IN_ORDER
         if time > device["newest"]:
-            if device["newest"] and time - device["newest"] > _LEAP:
-                device["before_leap"], device["after_leap"] = device["newest"], time
-            device["newest"] = time
+            if time - device["newest"] > allowance:
+                _note_jump(device, time)
+            device["newest"], device["witnesses"] = time, 0
         else:
             status, admission["following"] = _place_out_of_order(
                 device, time, digests[i], allowance

@@ -23,7 +23,7 @@ from redis import Redis
 from benchmarks import floor
 from gridwarden.cli.stack import local_redis, local_worker, mock_kafka
 from gridwarden.streams import Client
-from gridwarden.streams.codecs.arrow_records import write_table
+from gridwarden.streams.codecs.arrow_records import KEYED, write_table
 from gridwarden.streams.partitioning import partitions_of
 from gridwarden.training.meters.traffic import Utility
 
@@ -31,9 +31,9 @@ PARTITIONS = 4
 FAULT_SHARE = 0.001
 ROWS_PER_ARROW_RECORD = 1000
 # Each burst is about 3 MB a partition, which the mock broker can hold.
-FORWARDED = "JSON, librdkafka's hash"
-BURSTS = {"JSON": 50_000, "Arrow": 180_000, FORWARDED: 50_000}
-LEAST_READINGS = {"JSON": 2_000_000, "Arrow": 20_000_000, FORWARDED: 2_000_000}
+FORWARDED, MIXED = "JSON, librdkafka's hash", "Arrow, mixed"
+BURSTS = {"JSON": 50_000, "Arrow": 180_000, FORWARDED: 50_000, MIXED: 50_000}
+LEAST_READINGS = {"JSON": 2_000_000, "Arrow": 20_000_000, FORWARDED: 2_000_000, MIXED: 2_000_000}
 # More than a worker takes between snapshots, so that the figure includes them.
 LEAST_STEPS = 20
 
@@ -109,16 +109,19 @@ class Bench:
         if form == FORWARDED:
             ids = burst["meter_id"].cast(pa.binary()).to_pylist()
             homes = np.array(list(map(zlib.crc32, ids))) % PARTITIONS
+        elif form == MIXED:
+            homes = np.arange(len(burst)) // ROWS_PER_ARROW_RECORD % PARTITIONS
+        headers = {KEYED: b""} if form == "Arrow" else {}
         for partition in range(PARTITIONS):
             rows = burst.filter(homes == partition)
-            if form != "Arrow":
+            if form.startswith("JSON"):
                 keys, values = rows["meter_id"].to_pylist(), json_values(rows)
             else:
                 starts = range(0, len(rows), ROWS_PER_ARROW_RECORD)
                 keys = [rows["meter_id"][start].as_py() for start in starts]
                 values = [write_table(rows.slice(start, ROWS_PER_ARROW_RECORD)) for start in starts]
             for key, value in zip(keys, values, strict=True):
-                self._producer.produce(self._topic, value, key, partition)
+                self._producer.produce(self._topic, value, key, partition, headers=headers)
             self._ends[partition] += len(values)
         self._producer.flush()
         self._sent += len(burst)

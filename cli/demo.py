@@ -12,14 +12,16 @@ from redis import Redis
 
 from gridwarden.cli.printing import show_live, tell
 from gridwarden.cli.stack import local_redis, local_worker, mock_kafka, wait_until
+from gridwarden.events.dispatch import Command
 from gridwarden.events.errors import GridwardenError
 from gridwarden.streams import Client
 from gridwarden.streams.settings import load_settings
 from gridwarden.streams.store.leases import owners_key
+from gridwarden.training.dispatch import demo as riverside
 from gridwarden.training.meters.traffic import Utility
 from gridwarden.training.regions.traffic import STEP, Territory
 
-_METERS, _REGIONS = 200, 6
+_METERS, _REGIONS, _STEPS_PER_COMMAND = 200, 6, 4
 
 
 def run_demo(duration: float, traffic: bool) -> None:
@@ -42,7 +44,9 @@ def run_demo(duration: float, traffic: bool) -> None:
         print(f"export GRIDWARDEN_KAFKA={kafka}\nexport GRIDWARDEN_REDIS={redis}", flush=True)
         tell("Paste those lines into another terminal to publish and subscribe. Ctrl-C stops.")
         if traffic:
-            tell(f"Simulating {_METERS} meters and {_REGIONS} regions, a minute each second.")
+            tell(
+                f"Simulating {_METERS} meters, {_REGIONS} regions and a grid, a minute each second."
+            )
         printer = Thread(target=show_live, args=[alerts], daemon=True)
         printer.start()
         stack.callback(printer.join, 5)
@@ -65,4 +69,7 @@ def _traffic(client: Client) -> Iterator[None]:
         client.publish("readings", utility.readings(start + step * STEP))
         for stream, events in territory.step(start, step).items():
             client.publish(stream, events)
+        round_of_commands, pause = divmod(step, _STEPS_PER_COMMAND)
+        for event in [] if pause else riverside.events(start + step * STEP, round_of_commands):
+            client.publish("commands" if isinstance(event, Command) else "topology", event)
         yield

@@ -2,7 +2,8 @@
 
 import codecs
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,16 @@ from gridwarden.events.errors import InputError
 from gridwarden.streams.codecs.arrow_records import conform
 from gridwarden.streams.codecs.json_records import read_singly
 from gridwarden.streams.files import EventFile, FileOptions, read_events
-from gridwarden.streams.topics import READINGS, REGIONS, STREAMS, TOPOLOGY, Stream, stream_of_change
+from gridwarden.streams.topics import (
+    COMMANDS,
+    GRIDS,
+    READINGS,
+    REGIONS,
+    STREAMS,
+    TOPOLOGY,
+    Stream,
+    stream_of_change,
+)
 
 
 @dataclass
@@ -39,8 +49,12 @@ class Loaded:
         tell(f"{path}, line {rejection.position}: {rejection.reason}: {rejection.detail}")
 
 
-def load(inputs: Inputs) -> dict[str, Loaded]:
-    """Changes come first. Notes and rejected rows go to standard error."""
+def load(inputs: Inputs, now: datetime | None = None) -> dict[str, Loaded]:
+    """Changes come first. Notes and rejected rows go to standard error.
+
+    Given `now`, a grid file is confirmed as of then, or of the first command if that is earlier,
+    and so can go stale. Otherwise it is a study case.
+    """
     options = file_options(inputs)
     files: dict[Stream, list[tuple[str, EventFile]]] = {stream: [] for stream in STREAMS.values()}
     for path in inputs.regions or []:
@@ -53,6 +67,8 @@ def load(inputs: Inputs) -> dict[str, Loaded]:
     for stream in STREAMS.values():
         for path in [] if stream.change_types else getattr(inputs, stream.name) or []:
             files[stream].append((path, read_events(path, stream.model, options)))
+    for text in inputs.grid or []:
+        files[GRIDS].insert(0, _read_grid(text, len(inputs.grid or []), files[COMMANDS], now))
     if not any(files.values()):
         raise InputError("name a file with --readings, --faults or another option of --help")
     return {stream.name: _merge(stream, each) for stream, each in files.items() if each}
@@ -60,6 +76,20 @@ def load(inputs: Inputs) -> dict[str, Loaded]:
 
 def _file_of(stream: Stream, events: Sequence[Event]) -> EventFile:
     return EventFile(to_table(stream.model, events), np.arange(len(events)) + 1, [], [])
+
+
+def _read_grid(
+    text: str, grids: int, commands: list[tuple[str, EventFile]], now: datetime | None
+) -> tuple[str, EventFile]:
+    """The only grid given is the only one that the commands name, whatever its file is called."""
+    from gridwarden.grid.importing import grid_change
+
+    grid_id, _, path = ("", "", text) if Path(text).exists() else text.rpartition("=")
+    named = {name for _, file in commands for name in file.table["grid_id"].unique().to_pylist()}
+    grid_id = grid_id or (named.pop() if grids == len(named) == 1 else Path(path).stem)
+    firsts = [pc.min(file.table["time"]).as_py() for _, file in commands if file.table]
+    change, report = grid_change(path, grid_id, now and min([now, *firsts]))
+    return path, replace(_file_of(GRIDS, [change]), notes=[f"Loaded as {grid_id}.", *report])
 
 
 def _read_topology(path: str, options: FileOptions) -> dict[Stream, EventFile]:

@@ -1,7 +1,8 @@
 """Field types that all events share."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
+from numbers import Real
 from typing import Annotated
 
 from pydantic import (
@@ -46,12 +47,19 @@ def _as_text(attributes: object) -> object:
         return {} if attributes is None else attributes
     texts = {}
     for name, value in attributes.items():
-        if isinstance(value, float):
+        if isinstance(value, str):
+            if value:
+                texts[name] = value
+        elif isinstance(value, float):
             if value == value:
                 texts[name] = repr(float(value) + 0.0).removesuffix(".0")
-        elif isinstance(value, int):
-            texts[name] = str(value).lower()
-        elif value is not None and value != "":
+        elif isinstance(value, int | Real) or getattr(value, "dtype", None) == "bool":
+            # NumPy's narrow floats print their shortest digits only as themselves.
+            if value == value:
+                texts[name] = str(value).lower().removesuffix(".0")
+        elif isinstance(value, date):
+            texts[name] = value.isoformat()
+        elif value is not None:
             texts[name] = value
     return texts
 

@@ -3,14 +3,10 @@
 import math
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import groupby
-from operator import itemgetter
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Self, TypeVar
 
-import numpy as np
-import pyarrow as pa
 from confluent_kafka import (
     OFFSET_BEGINNING,
     Consumer,
@@ -21,25 +17,23 @@ from confluent_kafka import (
     TopicPartition,
 )
 from pydantic import TypeAdapter, ValidationError
-from pydantic_core import to_json
 
-from gridwarden.events.base import Event, describe
-from gridwarden.events.columns import check_rows, to_dicts, to_table
+from gridwarden.events.base import describe
 from gridwarden.events.dispatch import Assessment
 from gridwarden.events.errors import InputError, UnreachableError
 from gridwarden.events.outputs import SOURCES, Alert, DeadLetter, Source, Verdict, stable_id
 from gridwarden.streams.cluster import Cluster, librdkafka_options
 from gridwarden.streams.codecs import arrow_records
 from gridwarden.streams.outages import log
+from gridwarden.streams.outgoing import Events, as_arrow, as_json, checked_tables
 from gridwarden.streams.settings import load_settings
-from gridwarden.streams.topics import TOPOLOGY, Stream, Topics, stream_named, stream_of_change
+from gridwarden.streams.topics import Topics, stream_named
 
 Followed = TypeVar("Followed")
-Events: TypeAlias = Event | Mapping[str, Any] | Iterable[Event | Mapping[str, Any]] | pa.Table
 
 # An Arrow record's header outweighs a few readings in JSON.
 _LEAST_ROWS_FOR_ARROW = 64
-_ROWS_AT_ONCE = 16_384
+_ROWS_AT_ONCE, _RECORDS_AT_ONCE = 16_384, 4_096
 _MOCK_UNREAD_BYTES = 2 * 2**20
 _REMEMBERED_IDS = 500_000
 _ALERTS, _DEAD_LETTERS = TypeAdapter(Alert), TypeAdapter(DeadLetter)
@@ -92,13 +86,21 @@ class Client:
         They may be dicts, event models, an Arrow table or a data frame. If one is invalid, none
         is sent and InputError says which. Sending again after UnreachableError is safe.
         """
-        checked = _checked_tables(stream_named(stream), events)
-        topic = self._topics.of(stream_named(stream))
-        partitions = self._ensure([topic], self._settings.timeout)[topic]
-        for target, table in checked:
-            for start in range(0, table.num_rows, _ROWS_AT_ONCE):
-                self._send(topic, _records(target, table.slice(start, _ROWS_AT_ONCE), partitions))
-        return sum(table.num_rows for _, table in checked)
+        target = stream_named(stream)
+        checked, topic = checked_tables(target, events), self._topics.of(target)
+        count = sum(table.num_rows for _, table in checked)
+        if target.takes_arrow and count >= _LEAST_ROWS_FOR_ARROW:
+            ((_, table),) = checked
+            partitions = self._ensure([topic], self._settings.timeout)[topic]
+            for start in range(0, count, _ROWS_AT_ONCE):
+                records = as_arrow(target, table.slice(start, _ROWS_AT_ONCE), partitions)
+                self._send(topic, records, {arrow_records.KEYED: b""})
+        else:
+            encoded = [record for each in checked for record in as_json(*each)]
+            self._ensure([topic], self._settings.timeout)
+            for start in range(0, count, _RECORDS_AT_ONCE):
+                self._send(topic, encoded[start : start + _RECORDS_AT_ONCE], {})
+        return count
 
     def subscribe(
         self,
@@ -129,7 +131,9 @@ class Client:
             self._partitions |= self._cluster.ensure(wanted, patience)
         return {name: self._partitions[name] for name in topics}
 
-    def _send(self, topic: str, records: Iterable[tuple[str, bytes]]) -> None:
+    def _send(
+        self, topic: str, records: Iterable[tuple[str, bytes]], headers: dict[str, Any]
+    ) -> None:
         failures = []
 
         def delivered(error: KafkaError | None, message: Message) -> None:
@@ -143,7 +147,7 @@ class Client:
         self._let_the_mock_drain()
         try:
             for key, value in records:
-                self._producer.produce(topic, value, key, on_delivery=delivered)
+                self._producer.produce(topic, value, key, headers=headers, on_delivery=delivered)
         except KafkaException as error:
             failures.append(error.args[0].str())
         while self._producer.flush(3):
@@ -225,43 +229,3 @@ class Client:
                         seen.popitem(last=False)
                     yield output
                 deadline = time.monotonic() + timeout
-
-
-def _checked_tables(stream: Stream, events: Events) -> list[tuple[Stream, pa.Table]]:
-    """More than one only for topology, whose changes are of several streams."""
-    if hasattr(events, "__arrow_c_stream__"):
-        table = arrow_records.conform(stream.model, pa.table(events))
-        for position, _, detail in check_rows(stream.model, table):
-            raise InputError(f"row {position} of {stream.name}: {detail}")
-        return [(stream, table)]
-    checked = []
-    for position, event in enumerate([events] if isinstance(events, Event | Mapping) else events):
-        target = stream_of_change(event) if stream is TOPOLOGY else stream
-        try:
-            checked.append((target, target.model.model_validate(event)))
-        except ValidationError as error:
-            raise InputError(f"event {position} of {stream.name}: {describe(error)}") from None
-    return [
-        (target, to_table(target.model, [event for _, event in run]))
-        for target, run in groupby(checked, itemgetter(0))
-    ]
-
-
-def _records(stream: Stream, table: pa.Table, partitions: int) -> Iterator[tuple[str, bytes]]:
-    """Keys and values. An Arrow record holds one partition's rows and has the first one's key."""
-    if not stream.takes_arrow or table.num_rows < _LEAST_ROWS_FOR_ARROW:
-        for event in to_dicts(table):
-            value = to_json(event, inf_nan_mode="constants")
-            if len(value) > stream.max_bytes:
-                raise InputError(
-                    f"an event of {stream.name} has {len(value):,} bytes as JSON, and may have "
-                    f"{stream.max_bytes:,}"
-                )
-            yield event.get(stream.key or "", stream.name), value
-        return
-    from gridwarden.streams.partitioning import partitions_of  # subscribers need no numba
-
-    homes = partitions_of(table[stream.key], partitions)
-    for partition in np.unique(homes):
-        for rows, value in arrow_records.write(table.filter(homes == partition)):
-            yield rows[stream.key][0].as_py(), value

@@ -69,9 +69,15 @@ class Fetched(NamedTuple):
 
 
 class Source:
-    """`first` are logs, such as topology, that are read to their ends before the others."""
+    """`first` are logs, such as topology, that are read to their ends before the others.
 
-    def __init__(self, settings: Settings, logs: Sequence[Log], first: Sequence[Log]) -> None:
+    Asking the broker for those ends costs a round trip. Unless `strict`, it is done only while
+    they are active; otherwise their pending fetch is trusted to return no later than the others.
+    """
+
+    def __init__(
+        self, settings: Settings, logs: Sequence[Log], first: Sequence[Log], *, strict: bool
+    ) -> None:
         # The group is never joined. It only shows this service's offsets to lag tools.
         self._consumer = AIOKafkaConsumer(
             group_id=settings.prefix,
@@ -79,7 +85,7 @@ class Source:
             **FETCH_OPTIONS,
             **aiokafka_options(settings),
         )
-        self._logs, self._first = logs, first
+        self._logs, self._first, self._strict = logs, first, strict
         self.offsets: dict[Log, int] = {}
         self.lost: list[tuple[Log, int, int]] = []
         """Ranges that retention deleted before they were read. The caller empties it."""
@@ -119,8 +125,7 @@ class Source:
         others = [part for part in fetched if part.log not in self._first]
         if len(others) < len(fetched):
             self._first_read_at = time.monotonic()
-        # A burst of registrations may be followed by readings before it has all been fetched.
-        if others and time.monotonic() - self._first_read_at < _RECENT_SECONDS:
+        if others and (self._strict or time.monotonic() - self._first_read_at < _RECENT_SECONDS):
             self._first_ends = await self.ends(self._first)
         ahead = [part for part in fetched if part.log in self._first]
         while any(self.offsets[log] < end for log, end in self._first_ends.items()):

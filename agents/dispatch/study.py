@@ -25,7 +25,6 @@ _Row = create_model(
     command_id=(Identifier | None, None),
     grid_id=(Identifier | None, None),
     time=(Time | None, None),
-    parallel_approved=(str | None, None),
     steps=(str | None, None),
 )
 

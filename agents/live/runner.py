@@ -73,7 +73,7 @@ class Runner:
         self._store = ShardStore(
             shared.redis, settings.prefix, layout.job.name, number, layout.shards
         )
-        self._source = Source(settings, self._logs, first=self._topology)
+        self._source = Source(settings, self._logs, self._topology, strict=not layout.job.sharded)
         self._producer = AIOKafkaProducer(
             acks="all", max_batch_size=512 * 1024, **aiokafka_options(settings)
         )

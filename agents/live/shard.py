@@ -67,7 +67,7 @@ class Shard:
         self.effects.outputs += decoded.dead_letters
         keyed = np.zeros(len(shards), bool)
         if stream.key and not self._layout.job.one_order:
-            keyed = decoded.keyed(stream.key, shards)
+            keyed = decoded.keyed(stream.key)
         at_home = keyed & (shards == self._number)
         self._process_decoded(stream.name, decoded, at_home)
         for shard in np.unique(shards[~at_home]).tolist():

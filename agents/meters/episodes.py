@@ -3,7 +3,7 @@
 import numpy as np
 
 from gridwarden.agents.kernels import LOOKAHEAD, kernel, prefetch
-from gridwarden.agents.meters.features import RESIDUAL
+from gridwarden.agents.meters.features import HIGHEST, LOWEST, RESIDUAL
 from gridwarden.agents.meters.history import Description
 from gridwarden.agents.meters.kinds import (
     BAD_DATA,
@@ -21,13 +21,15 @@ from gridwarden.agents.meters.kinds import (
     UPDATED,
 )
 from gridwarden.agents.subjects import grown
-from gridwarden.agents.timeline import LATE, SECOND
+from gridwarden.agents.timeline import LATE, LEAP, SECOND
 
 PERSIST_READINGS = 3
 PERSIST_TIME = 60 * SECOND
 # Healthy readings earn points: three calm ones end an episode, or twelve that hug the limit.
 _POINTS_TO_CLEAR = 12
 _CALM_POINTS = 4
+# A dead line's induced or back-fed voltage wanders, so these faults last well past their limits.
+_SUPPLY_BACK_PU, _PHASE_BACK_PU = 0.5, 0.8
 
 # A meter has at most one open episode on each track.
 VOLTAGE_TRACK, LEAKAGE_TRACK, DATA_TRACK = range(3)
@@ -36,6 +38,10 @@ _TRACK = np.dtype(
         ("onset", "i8"),  # of the open episode, or else of the last one
         ("end", "i8"),
         ("suspect_since", "i8"),
+        ("late_onset", "i8"),  # of the last fault that came late
+        ("late_end", "i8"),
+        ("late_kind", "u1"),
+        ("last_kind", "u1"),
         ("suspect_readings", "u1"),
         ("kind", "u1"),  # NORMAL while no episode is open
         ("gross", "?"),
@@ -57,7 +63,7 @@ Transitions = list[tuple[int, int, int, int, int, int]]
 def _emit(out: Transitions, i: int, track: np.void, state: int, time: int) -> None:
     out.append((i, np.int64(track["kind"]), state, np.int64(track["gross"]), track["onset"], time))  # type: ignore[arg-type]
     if state == CLEARED:
-        track["kind"], track["end"] = NORMAL, time
+        track["last_kind"], track["kind"], track["end"] = track["kind"], NORMAL, time
 
 
 @kernel
@@ -106,12 +112,41 @@ def _late_fault(
     out: Transitions, i: int, track: np.void, time: int, kind: int, following: int
 ) -> None:
     """A gross fault that came late is already over: the readings after it did not show it."""
-    if track["onset"] <= following and (track["kind"] or time <= track["end"]):
+    if track["onset"] <= following and (
+        track["kind"] >= kind or (track["last_kind"] >= kind and time <= track["end"])
+    ):
         return
-    out.append((i, kind, RAISED, 1, time, time))
-    out.append((i, kind, CLEARED, 1, time, following))
-    if not track["kind"] and following > track["end"]:
-        track["onset"], track["end"] = time, following
+    if track["late_kind"] != kind or following < track["late_onset"] or time > track["late_end"]:
+        out.append((i, kind, RAISED, 1, time, time))
+        out.append((i, kind, CLEARED, 1, time, following))
+        track["late_kind"], track["late_end"] = kind, following
+    track["late_onset"] = time
+
+
+@kernel
+def _precedes_episode(out: Transitions, i: int, track: np.void, time: int) -> bool:
+    """After a clock has returned, older readings say nothing of an episode that began later.
+
+    One that began a leap ahead came from a wrong clock, and is withdrawn once that is beyond doubt.
+    """
+    if not track["kind"] or time >= track["onset"]:
+        return False
+    if track["onset"] - time > LEAP:
+        track["points"] += 1
+        if track["points"] >= _POINTS_TO_CLEAR:
+            _emit(out, i, track, CLEARED, track["onset"])
+    return True
+
+
+@kernel
+def _continues(opened: int, admitted: int, reading: np.ndarray) -> bool:
+    """Whether a reading with a lesser fault is still the open one."""
+    if opened == SUPPLY_LOSS:
+        return reading[HIGHEST] < _SUPPLY_BACK_PU
+    if opened == PHASE_LOSS and reading[LOWEST] < _PHASE_BACK_PU < reading[HIGHEST]:
+        return True
+    # A lost neutral shows as either band's violation, as the loads shift.
+    return opened == LOST_NEUTRAL or admitted >> opened & 1 == 1
 
 
 @kernel
@@ -123,6 +158,7 @@ def _follow(
     times: np.ndarray,
     admissions: np.ndarray,
     judgements: np.ndarray,
+    expectations: np.ndarray,
     phases: np.ndarray,
     features: np.ndarray,
     problems: np.ndarray,
@@ -144,27 +180,24 @@ def _follow(
         # The graver voltage faults drive residual current themselves, or stop it.
         leakage_shows = not (voltage_fault and label > OVERVOLTAGE)
 
+        late = status == LATE
         if problems[i]:
             _fault(out, i, data, time, BAD_DATA, True, True)
-        elif status != LATE:
+        elif not late and not _precedes_episode(out, i, data, time):
             _healthy(out, i, data, time, 1)
 
-        if status == LATE:
-            following = admissions[i]["following"]
+        if late or _precedes_episode(out, i, voltage, time):
             if judged["gross"]:
+                following = admissions[i]["following"] if late else voltage["onset"]
                 _late_fault(out, i, voltage, time, label, following)
-            if judged["gross_leak"] and leakage_shows:
-                _late_fault(out, i, leakage, time, LEAKAGE, following)
         else:
             known, opened = phases[i]["known"], voltage["kind"]
             # A phase that went unmeasured is not a phase that recovered.
-            sees_fault = known & voltage["phases"] == voltage["phases"] or (
-                opened == SUPPLY_LOSS and label != PHASE_LOSS
-            )
+            unseen = voltage["phases"] & expectations[i]["phases"] & ~known
+            sees_fault = not unseen or (opened == SUPPLY_LOSS and label != PHASE_LOSS)
             if voltage_fault:
-                # A lost neutral shows as either band's violation, as the loads shift.
                 continues = label < opened and (
-                    opened == LOST_NEUTRAL or judged["admitted"] >> opened & 1 or not sees_fault
+                    not sees_fault or _continues(opened, judged["admitted"], features[i])
                 )
                 _fault(out, i, voltage, time, label, judged["gross"], bool(continues))
                 if not continues:
@@ -172,12 +205,15 @@ def _follow(
             elif known and (sees_fault or not opened):
                 _healthy(out, i, voltage, time, _CALM_POINTS if judged["calm"] else 1)
 
-            if leakage_shows and judged["leaking"]:
-                gross = judged["gross_leak"]
-                _fault(out, i, leakage, time, LEAKAGE, gross, True)
-            elif leakage_shows and not np.isnan(features[i, RESIDUAL]):
-                near_limit = judged["admitted"] >> LEAKAGE & 1
-                _healthy(out, i, leakage, time, 1 if near_limit else _CALM_POINTS)
+        if late or _precedes_episode(out, i, leakage, time):
+            if leakage_shows and judged["gross_leak"]:
+                following = admissions[i]["following"] if late else leakage["onset"]
+                _late_fault(out, i, leakage, time, LEAKAGE, following)
+        elif leakage_shows and judged["leaking"]:
+            _fault(out, i, leakage, time, LEAKAGE, judged["gross_leak"], True)
+        elif leakage_shows and not np.isnan(features[i, RESIDUAL]):
+            near_limit = judged["admitted"] >> LEAKAGE & 1
+            _healthy(out, i, leakage, time, 1 if near_limit else _CALM_POINTS)
 
         watch["busy"] = False
         for track in range(len(tracks)):
@@ -203,6 +239,7 @@ class Episodes:
             watches,
             *placed,
             judgements,
+            seen.expectations,
             seen.phases,
             seen.features,
             seen.problems,

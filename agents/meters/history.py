@@ -55,7 +55,10 @@ class MeterHistory:
         admissions = timeline.admit(
             meters["timeline"], rows, times, digests, self.allowance, _WINDOW_SPAN
         )
-        problems[admissions["status"] == timeline.CLOCK_RETURNED] |= values.CLOCK_JUMPED
+        # A lesser return is as likely to be a backlog that follows its newest reading.
+        returned = np.flatnonzero(admissions["status"] == timeline.CLOCK_RETURNED)
+        leapt = admissions["following"][returned] - times[returned] > timeline.LEAP
+        problems[returned[leapt]] |= values.CLOCK_JUMPED
         registrations = self.registry.as_of(meters["first_change"], rows, times)
         expectations = levels.expect(
             meters["level"], rows, admissions, registrations, measured, problems

@@ -4,7 +4,7 @@ import numpy as np
 
 from gridwarden.agents.kernels import LOOKAHEAD, kernel, prefetch
 from gridwarden.agents.meters.registry import FOUR_WIRE, SINGLE_PHASE, SPLIT_PHASE, THREE_WIRE
-from gridwarden.agents.meters.values import IA, LEVEL_UNKNOWN, PHASE_NEVER_LIVE, UA
+from gridwarden.agents.meters.values import LEVEL_UNKNOWN, PHASE_NEVER_LIVE, UA
 from gridwarden.agents.timeline import LATE
 
 # Standard levels in families that one voltage can fit together, the commonest family first.
@@ -19,21 +19,29 @@ _FAMILIES = (
 )
 _VOLTS = np.array([volts for family in _FAMILIES for volts in family], np.float32)
 _FAMILY = np.array([number for number, family in enumerate(_FAMILIES) for _ in family])
-_MAINS_120 = 1
+_MAINS_120, _MAINS_277 = 1, 4
 # 100 or 110 V behind voltage transformers, and the line voltages.
 _BETWEEN_LINES = _MAINS_120, 3, 5
 
 BAND = 0.1
 SETTLING_READINGS = 8
 _LIVE_VOLTS = 20
-_LIVE_AMPERES = 0.5
+_TRUSTED_READINGS = 3
+_CONNECTED_PER_UNIT = 0.75
 _STEADY_RATIO = 1.15
 _FAULTED_BAND = 0.4
 _IMPOSSIBLE_PER_UNIT = 2.5
 A, B, C = 1, 2, 4
 
 LEVEL = np.dtype(
-    [("lowest", "f4"), ("highest", "f4"), ("family", "u1"), ("support", "u1"), ("live", "u1")],
+    [
+        ("lowest", "f4"),
+        ("highest", "f4"),
+        ("family", "u1"),
+        ("support", "u1"),
+        ("doubt", "u1"),
+        ("live", "u1"),
+    ],
     align=True,
 )
 EXPECTATION = np.dtype(
@@ -65,16 +73,20 @@ def _settle(level: np.void, volts: float) -> None:
     family, lowest, highest = _fit(volts, BAND)
     if family < 0:
         return
-    # A meter first seen during a fault may seem to have a rarer level than it has.
-    trusted = 3 if level["family"] == _MAINS_120 else SETTLING_READINGS
-    if level["support"] == 0 or (family < level["family"] and level["support"] < trusted):
-        level["family"], level["support"] = family, 1
-        level["lowest"], level["highest"] = lowest, highest
-    elif (1 - BAND) * level["lowest"] <= volts <= (1 + BAND) * level["highest"]:
-        level["support"] += 1
+    if (1 - BAND) * level["lowest"] <= volts <= (1 + BAND) * level["highest"]:
+        level["support"], level["doubt"] = level["support"] + 1, 0
         if family == level["family"]:
             level["lowest"] = min(level["lowest"], lowest)
             level["highest"] = max(level["highest"], highest)
+        return
+    # A meter first seen during a fault may seem to have a rarer level than it has. That is far
+    # likeliest of 277 V, which is what an over-voltage at 230 V looks like.
+    trusted = SETTLING_READINGS if level["family"] == _MAINS_277 else _TRUSTED_READINGS
+    outvoting = family < level["family"] and level["support"] < trusted
+    level["doubt"] = level["doubt"] + 1 if outvoting else 0
+    if not level["support"] or level["doubt"] > level["support"]:
+        level["family"], level["support"], level["doubt"] = family, 1, 0
+        level["lowest"], level["highest"] = lowest, highest
 
 
 @kernel
@@ -138,9 +150,9 @@ def expect(
                 problems[i] |= (highest > 0) << (UA + phase)
             elif volts == volts:
                 reported |= 1 << phase
-                if volts >= _LIVE_VOLTS or abs(values[IA + phase, i]) >= _LIVE_AMPERES:
-                    live |= 1 << phase
-        level["live"] = live
+                live |= (volts >= _LIVE_VOLTS) << phase
+                # A stray voltage on an unused input must not make it expected for ever.
+                level["live"] |= (volts >= _CONNECTED_PER_UNIT * lowest > 0) << phase
 
         wiring, phases = registered["wiring"], live if live else reported
         if wiring == FOUR_WIRE:

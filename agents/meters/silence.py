@@ -11,6 +11,7 @@ _LEAST_SILENCE = 120 * SECOND
 _GAPS_TO_LEARN = 3
 # A gap that nearly counts as silence already breaks a run, so an outage of the feed breaks most.
 _RUN_BREAK = 0.7
+_MISSED_DELIVERIES = 1.5
 _SAMPLE = 1024
 # The feed's time is what a tenth of the meters have reached, which a few wrong clocks cannot move.
 _LEADING_SHARE = 10
@@ -22,9 +23,12 @@ CADENCE = np.dtype(
         ("run_start", "i8"),
         ("heard_at", "i8"),  # by the feed's time; zero if heard since the last tick
         ("silent_since", "i8"),
+        ("delivery_start", "i8"),  # the first reading since the last tick
+        ("delivery", "f4"),  # how much time arrives at once, from a meter that sends in bulk
         ("cadence", "f4"),
         ("gaps", "u1"),
         ("without_supply", "?"),
+        ("kept_up", "?"),  # its last delivery reached the feed's time
     ],
     align=True,
 )
@@ -42,13 +46,18 @@ def _limit(meter: np.void) -> int:
 @kernel
 def pulse(meters: np.ndarray) -> tuple[int, int]:
     """The feed's time and the start of its unbroken run; zeros if no meter has reported."""
-    sample = meters[:: len(meters) // _SAMPLE + 1]
-    reached = [meter["newest"] for meter in sample if meter["newest"] and not meter["silent_since"]]
+    # One reading after a jump says nothing of the time, since its clock may be wrong.
+    runs = [
+        (meter["newest"], meter["run_start"])
+        for meter in meters[:: len(meters) // _SAMPLE + 1]
+        if meter["newest"] > meter["run_start"] and not meter["silent_since"]
+    ]
+    reached = [newest for newest, _ in runs]
     if not reached:
         return 0, 0
     reached.sort()
     now = reached[-1 - len(reached) // _LEADING_SHARE]
-    starts = [meter["run_start"] for meter in sample if meter["newest"] >= now]
+    starts = [start for newest, start in runs if newest >= now]
     starts.sort()
     return now, starts[(len(starts) - 1) // 2]
 
@@ -62,12 +71,18 @@ def sweep(meters: np.ndarray, feed: np.void, now: int, unbroken_since: int, i: i
         if not meter["heard_at"]:
             # A meter whose clock is behind, or that is sending its backlog, is not silent.
             meter["heard_at"] = max(meter["newest"], feed["now"])
+            span = meter["newest"] - meter["delivery_start"]
+            meter["delivery"], meter["kept_up"] = max(span, 0.9 * meter["delivery"]), False
+            continue
+        quiet, limit = now - max(meter["heard_at"], unbroken_since), _limit(meter)
+        if quiet <= limit:
+            meter["kept_up"] |= now >= meter["newest"]
         elif (
-            now - max(meter["heard_at"], unbroken_since) > _limit(meter)
-            and meter["gaps"] == _GAPS_TO_LEARN
+            meter["gaps"] == _GAPS_TO_LEARN
             and not (meter["silent_since"] or meter["without_supply"])
+            and not (meter["kept_up"] and quiet <= _MISSED_DELIVERIES * meter["delivery"])
         ):
-            meter["silent_since"] = onset = meter["newest"] + _limit(meter)
+            meter["silent_since"] = onset = meter["newest"] + limit
             out.append((i, row, RAISED, meter["newest"], onset, onset))
     feed["now"] = now
     return out
@@ -96,8 +111,10 @@ def hear(
                 out.extend(sweep(meters[: feed["meters"]], feed, now, unbroken_since, i))
             # The rows beyond belong to meters that a smaller batch would not have shown yet.
             feed["meters"] = max(feed["meters"], row + 1)
-        meter["heard_at"] = 0
-        if admissions[i]["status"] >= LATE:
+        late = admissions[i]["status"] >= LATE
+        if meter["heard_at"] or not meter["newest"]:
+            meter["heard_at"], meter["delivery_start"] = 0, meter["newest"] if late else time
+        if late:
             continue
         if meter["silent_since"]:
             out.append((i, row, CLEARED, meter["newest"], meter["silent_since"], time))

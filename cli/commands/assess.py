@@ -38,14 +38,14 @@ def assess(
     """Say whether dispatch commands are safe on a grid, and why."""
     from gridwarden.agents.dispatch.assessor import Assessor
     from gridwarden.agents.dispatch.study import as_sheet, each_alone, read_commands
-    from gridwarden.agents.jobs import _bundle
+    from gridwarden.agents.jobs import served_bundle
     from gridwarden.cli.printing import show, tell
     from gridwarden.grid.importing import read_state
     from gridwarden.models.bundle import load_bundle
     from gridwarden.streams.settings import load_settings
 
     settings, now = load_settings(), datetime.now(UTC).replace(microsecond=0)
-    bundle = load_bundle(model) if model else _bundle(settings, "dispatch")
+    bundle = load_bundle(model) if model else served_bundle(settings, "dispatch")
     assessor = Assessor(bundle, settings.dispatch)
     name = (grid_id or grid.stem or "grid")[:100]
     asked, notes = read_commands(commands, file_options(reading), name, now)

@@ -1,6 +1,7 @@
 """Events in and alerts out: `publish`, `subscribe` and `replay`."""
 
 from collections import Counter
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import typer
@@ -22,7 +23,7 @@ def publish(inputs: Inputs, kafka: Kafka = None, prefix: Prefix = None) -> None:
 
     log_to_stderr()
     with Client(kafka, prefix=prefix) as client:
-        loaded = load(inputs)
+        loaded = load(inputs, datetime.now(UTC).replace(second=0, microsecond=0))
         for batch, _ in in_batches(tables(loaded, inputs)):
             for name, table in batch.items():
                 client.publish(name, table)

@@ -1,5 +1,6 @@
 """Kafka record values to columns, and back."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -10,3 +11,4 @@ class Record(NamedTuple):
     timestamp: int | None
     key: bytes | None
     value: bytes | None
+    headers: Sequence[tuple[str, bytes | None]] = ()

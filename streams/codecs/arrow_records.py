@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -10,8 +11,12 @@ from gridwarden.events.columns import TIMESTAMP, arrow_schema
 from gridwarden.events.errors import InputError
 
 STREAM_MAGIC, FILE_MAGIC = b"\xff\xff\xff\xff", b"ARROW1"
+KEYED = "gridwarden-keyed"
+"""A header by which a producer promises that all of a subject's records share one partition."""
 MAX_BYTES = 8 * 2**20
 MAX_ROWS = 100_000
+_MAX_UNPACKED_BYTES = 64 * 2**20
+_FRAME_MAGICS = 0xFD2FB528, 0x184D2204  # Zstandard, LZ4
 # Under the 1 MB that brokers accept by default.
 _WRITTEN_BYTES = 900_000
 
@@ -55,16 +60,43 @@ def read_table(value: bytes) -> pa.Table:
     return opener(source, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
 
 
+def _declared_bytes(value: bytes) -> int:
+    """What compressed buffers unpack to. Each is its length, then a frame, at a multiple of 8."""
+    words = np.frombuffer(value, "<u4", len(value) // 8 * 2)
+    starts = words[2::2]
+    found = ((starts == _FRAME_MAGICS[0]) | (starts == _FRAME_MAGICS[1])).nonzero()[0]
+    # Data can look like a frame by chance, but hardly after a length of under a terabyte too.
+    return sum(size for size in words.view("<u8")[found].tolist() if size < 2**40)
+
+
+def _bytes_without_dictionaries(table: pa.Table) -> int:
+    return sum(
+        len(chunk) * (pc.max(pc.binary_length(chunk.dictionary)).as_py() or 0)
+        for index, kind in enumerate(table.schema.types)
+        if pa.types.is_dictionary(kind) and _fits(kind, pa.string())
+        for chunk in table.column(index).chunks
+    )
+
+
+def _refuse_beyond_limit(size: int) -> None:
+    if size > _MAX_UNPACKED_BYTES:
+        raise OverflowError(f"it unpacks to {size:,} bytes, and may to {_MAX_UNPACKED_BYTES:,}")
+
+
 def read(model: type[Event], value: bytes) -> pa.Table:
     """One record's events. Raises OverflowError if it is too large, InputError if malformed."""
     if len(value) > MAX_BYTES:
         raise OverflowError(f"{len(value):,} bytes; an Arrow record may have {MAX_BYTES:,}")
     try:
+        _refuse_beyond_limit(_declared_bytes(value))
         table = read_table(value)
         if table.num_rows > MAX_ROWS:
             raise OverflowError(f"{table.num_rows:,} rows; an Arrow record may have {MAX_ROWS:,}")
         # The reader trusts offsets, and a wrong one would send a kernel outside its buffer.
         table.validate(full=True)
+        if table.schema.equals(arrow_schema(model)):
+            return table
+        _refuse_beyond_limit(_bytes_without_dictionaries(table))
         return conform(model, table)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise InputError(f"not readable as Arrow IPC: {error}") from None

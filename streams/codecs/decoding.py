@@ -11,7 +11,7 @@ from gridwarden.events.columns import Rejection, arrow_schema, check_rows, kept_
 from gridwarden.events.errors import InputError
 from gridwarden.events.outputs import DeadLetter
 from gridwarden.streams.codecs import Record, arrow_records, json_records
-from gridwarden.streams.codecs.origins import ROW_BITS, dead_letters, origins
+from gridwarden.streams.codecs.origins import ROW_BITS, ROW_MASK, dead_letters, origins
 from gridwarden.streams.topics import Stream, stream_of_change
 
 _ARROW_MAGIC = arrow_records.STREAM_MAGIC, arrow_records.FILE_MAGIC
@@ -30,21 +30,22 @@ class Decoded:
         """These rows, with the columns that say where they came from."""
         return origins(self.table.take(rows), self.log, self.records, self.places[rows])
 
-    def keyed(self, key: str, shards: np.ndarray) -> np.ndarray:
+    def keyed(self, key: str) -> np.ndarray:
         """Mark the rows whose subject's events can be trusted to share this partition.
 
-        That is so if a record's key is its first subject, and all its subjects share a shard.
+        A JSON record says so by its key. An Arrow record's key could speak for one row at most.
         """
-        keys = pa.array([record.key for record in self.records], pa.binary())
-        subjects, records = self.table[key].cast(pa.binary()), self.places >> ROW_BITS
-        firsts = np.flatnonzero(np.diff(records, prepend=-1))
-        if not len(firsts) == len(records) == len(keys):
-            keys, subjects = keys.take(records[firsts]), subjects.take(firsts)
-        keyed = pc.equal(keys, subjects).fill_null(False).to_numpy()
-        if len(firsts) == len(records):
-            return keyed
-        unmixed = np.minimum.reduceat(shards, firsts) == np.maximum.reduceat(shards, firsts)
-        return np.repeat(keyed & unmixed, np.diff(firsts, append=len(records)))
+        records, in_arrow = self.places >> ROW_BITS, self.places & ROW_MASK > 0
+        keyed = np.zeros(len(records), bool)
+        if not in_arrow.all():
+            keys = pa.array([record.key for record in self.records], pa.binary())
+            if in_arrow.any() or len(keys) != len(records):
+                keys = keys.take(records)
+            keyed = pc.equal(keys, self.table[key].cast(pa.binary())).fill_null(False).to_numpy()
+        if in_arrow.any():
+            promised = np.array([arrow_records.KEYED in dict(r.headers) for r in self.records])
+            keyed = np.where(in_arrow, promised[records], keyed)
+        return keyed
 
 
 def _read_arrow(

@@ -12,7 +12,7 @@ from gridwarden.events.outputs import DeadLetter, stable_id
 from gridwarden.streams.codecs import Record
 
 ROW_BITS = 17
-_ROW_MASK = (1 << ROW_BITS) - 1
+ROW_MASK = (1 << ROW_BITS) - 1
 # In Base64 this still fits the 1 MB that brokers accept by default.
 _MOST_PAYLOAD_BYTES = 512 * 1024
 _MOST_DETAIL = 1000
@@ -28,7 +28,7 @@ def origins(
     sources = [records[i] for i in distinct.tolist()]
     offsets = np.array([record.offset for record in sources], np.int64)
     values = pa.array([record.value or b"" for record in sources], pa.binary())
-    row = places & _ROW_MASK
+    row = places & ROW_MASK
     columns = {
         TOPIC: pa.repeat(log[0], len(places)),
         PARTITION: np.full(len(places), log[1], np.int32),
@@ -46,7 +46,7 @@ def dead_letters(traced: pa.Table, rejections: Sequence[Rejection]) -> list[Dead
     for event, rejection in zip(to_dicts(in_calendar(traced)), rejections, strict=True):
         topic, partition, position = event.pop(TOPIC), event.pop(PARTITION), event.pop(POSITION)
         del event[SENT]
-        row = position & _ROW_MASK
+        row = position & ROW_MASK
         payload = json.dumps(event, default=str).encode() if row else event[BYTES]
         letters.append(
             DeadLetter(

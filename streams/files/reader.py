@@ -5,13 +5,16 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import Field, TypeAdapter, ValidationError
 
-from gridwarden.events.base import Event
+from gridwarden.events.base import Event, describe
 from gridwarden.events.columns import (
     Rejection,
     arrow_schema,
@@ -48,6 +51,10 @@ from gridwarden.streams.files.units import scale
 from gridwarden.streams.files.zones import localise, zone_name
 
 _NO_OPTIONS = FileOptions()
+_WHOLE_VALUES: dict[pa.DataType, TypeAdapter[Any]] = {
+    pa.bool_(): TypeAdapter(bool),
+    pa.int64(): TypeAdapter(Annotated[int, Field(gt=-(2**63), lt=2**63)]),
+}
 # Other dots stay, or feeder.a.csv and feeder.b.csv would be one meter.
 _SUFFIXES = r"(?i)(\.[a-z]\w*)?(\.(gz|bz2|xz|zst|lz4|zip))?$"
 
@@ -127,6 +134,7 @@ class _Fields:
         self.index = {field: index for field, (index, _) in found.items()}
         self.units = {field: unit for field, (_, unit) in found.items()}
         self.rejections: list[Rejection] = []
+        self.made_ids: list[str] = []
         if "time" not in self.index and DATE in self.index:
             self.index["time"] = self.index.pop(DATE)
 
@@ -136,8 +144,23 @@ class _Fields:
         for field in self.schema:
             if field.type == pa.string():
                 columns[field.name] = self._text(field.name, file_name)
+            elif field.type in _WHOLE_VALUES and field.name in self.index:
+                columns[field.name] = self._whole_values(field)
         if "time" in self.index:
             columns["time"] = self._time(columns.get("meter_id", columns.get("asset_id")))
+        elif "asset_id" in self.schema.names:
+            self.sheet.notes.append(
+                "No column gives a time, so it was taken as the start of today."
+            )
+            today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+            columns["time"] = pa.repeat(today, len(self.sheet.lines))
+        for name in self.made_ids:
+            # Next week's file has the same name and lines, but other times.
+            stamps = pc.strftime(
+                columns["time"].cast(pa.timestamp("s"), safe=False), "%Y%m%dT%H%M%S"
+            )
+            made = pc.binary_join_element_wise(self._places(file_name), stamps.fill_null(""), "@")
+            columns[name] = pc.coalesce(columns[name], made)
         others = _free_names(self.sheet, self.options, {*self.index.values(), *ignored})
         if "attributes" in self.schema.names:
             columns["attributes"] = as_attributes(self.sheet, others, self.options.decimal)
@@ -160,6 +183,9 @@ class _Fields:
 
     def _check_complete(self) -> None:
         made = {"meter_id", "fault_id", "event_id", "attributes"}
+        # A laboratory's table may list unrelated samples, with neither assets nor times.
+        if "asset_id" in self.schema.names and "asset_id" not in self.index:
+            made |= {"asset_id", "time"}
         needs = [
             [name]
             for name, field in self.model.model_fields.items()
@@ -219,13 +245,29 @@ class _Fields:
             text = pa.chunked_array([pa.nulls(count, pa.string())])
         if (
             text.null_count
-            and field in ("fault_id", "event_id")
+            and field in ("fault_id", "event_id", *{"asset_id"} - self.index.keys())
             and "attributes" in self.schema.names
         ):
-            self.sheet.notes.append(f"A missing {field} was made from the file's name and line.")
-            lines = pa.array(self.sheet.lines).cast(pa.string())
-            return pc.coalesce(text, pc.binary_join_element_wise(file_name[-100:], lines, ":"))
+            self.sheet.notes.append(f"A missing {field} was made from the file, line and time.")
+            self.made_ids.append(field)
         return text.fill_null(default) if isinstance(default, str) else text
+
+    def _places(self, file_name: str) -> pa.Array:
+        lines = pa.array(self.sheet.lines).cast(pa.string())
+        return pc.binary_join_element_wise(file_name[-100:], lines, ":")
+
+    def _whole_values(self, field: pa.Field) -> pa.Array:
+        """Flags and whole numbers. One that cannot be read rejects its row: it may be an earth."""
+        cells, adapter = self.sheet.table.column(self.index[field.name]), _WHOLE_VALUES[field.type]
+        values = as_text(cells).to_pylist()
+        for row, text in enumerate(values):
+            try:
+                values[row] = text and adapter.validate_python(text.replace("−", "-"))
+            except ValidationError as error:
+                detail = f"{field.name}: {_quoted(cells, row)}: {describe(error)}"
+                self.rejections.append(Rejection(row, "malformed", detail))
+                values[row] = None
+        return pa.array(values, field.type)
 
     def _time(self, subjects: pa.ChunkedArray | None) -> pa.ChunkedArray:
         column = self.sheet.table.column(self.index["time"])

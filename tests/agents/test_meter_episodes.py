@@ -143,6 +143,23 @@ def test_a_long_fault_does_not_become_the_level(faulty):
     assert alerts[1].time > START + 100 * STEP
 
 
+@pytest.mark.parametrize(("level", "count", "odd"), [(277, 6, 263.5), (400, 7, 240), (120, 2, 200)])
+def test_one_odd_reading_does_not_change_a_young_level(level, count, odd):
+    alerts = alerts_for(series(*[volts(level)] * count, volts(odd), *[volts(level)] * 20))
+    assert [alert.state for alert in alerts] in ([], ["raised", "cleared"])
+
+
+def test_a_blip_on_an_unused_phase_does_not_stick():
+    single = {"ub": 0, "uc": 0, "ib": 0, "ic": 0}
+    readings = series(single, single | {"ib": 0.6}, single | {"ub": 30}, *[single] * 12)
+    assert [alert.state for alert in alerts_for(readings)] == ["raised"] * 2 + ["cleared"] * 2
+
+
+def test_a_dead_lines_wandering_voltage_is_one_supply_loss():
+    alerts = alerts_for(series({}, *[DEAD | volts(22), DEAD | volts(24)] * 5, {}), REGISTERED)
+    assert steps_of(alerts) == [("supply_loss", "raised", 1), ("supply_loss", "cleared", 11)]
+
+
 def test_a_meter_first_seen_in_a_fault_finds_its_level():
     assert alerts_for(series(volts(280), volts(280), *healthy(20))) == []
 

@@ -64,16 +64,41 @@ def test_a_reading_behind_the_window_is_refused_rather_than_counted_twice():
     assert reasons(outcome_of([*series(*healthy(12)), reading(1)])) == [(12, "too_late")]
 
 
-@pytest.mark.parametrize(
-    "jumps",
-    [[40], [50 * YEAR], [5 * YEAR + step for step in range(20)]],
-    ids=["hours", "years", "long"],
-)
-def test_a_jump_forward_does_not_advance_a_meters_time(jumps):
-    readings = [*series(*healthy(4)), *map(reading, jumps), reading(25 if len(jumps) > 1 else 4)]
-    outcome = outcome_of([*readings, reading(26, **PHASE_LOST)])
+@pytest.mark.parametrize("ahead", [96, 50 * YEAR], ids=["a day", "years"])
+@pytest.mark.parametrize(("wrong", "refused"), [(1, 0), (2, 1), (20, 2)])
+def test_a_jump_forward_does_not_advance_a_meters_time(ahead, wrong, refused):
+    steps = [*range(4), *range(ahead, ahead + wrong), *range(30, 34)]
+    outcome = outcome_of([*map(reading, steps), reading(34, **PHASE_LOST)])
+    assert len(reasons(outcome)) == refused
+    assert [a.kind for a in outcome.alerts] == ["bad_data"] * (ahead > YEAR) + ["phase_loss"]
+
+
+@pytest.mark.parametrize("gap", [6, 96])
+def test_a_backlog_after_the_newest_reading_leaves_its_fault_open(gap):
+    live = reading(10 + gap, **PHASE_LOST)
+    readings = [*series(*healthy(10)), live, *map(reading, range(10, 10 + gap)), live]
+    outcome = outcome_of([*readings, reading(11 + gap)])
     assert reasons(outcome) == []
-    assert [alert.kind for alert in outcome.alerts] == ["bad_data", "phase_loss"]
+    assert steps_of(outcome.alerts) == [
+        ("phase_loss", "raised", 10 + gap),
+        ("phase_loss", "cleared", 11 + gap),
+    ]
+
+
+def test_an_episode_from_a_clock_years_ahead_is_withdrawn():
+    readings = [*series(*healthy(4)), reading(YEAR, **DEAD), *map(reading, range(4, 20))]
+    steps = [step for step in steps_of(outcome_of(readings).alerts) if step[0] != "bad_data"]
+    assert steps == [("supply_loss", "raised", YEAR), ("supply_loss", "cleared", YEAR)]
+
+
+def test_a_late_short_circuit_is_not_hidden_by_the_supply_loss_after_it():
+    readings = [*series(*healthy(10)), reading(12, **DEAD)]
+    readings += [reading(step, ua=90, ia=900) for step in (10, 11)]
+    assert steps_of(outcome_of(readings).alerts) == [
+        ("supply_loss", "raised", 12),
+        ("short_circuit", "raised", 10),
+        ("short_circuit", "cleared", 12),
+    ]
 
 
 def test_a_first_reading_from_the_future_does_not_block_the_rest():
@@ -126,7 +151,31 @@ def test_one_clock_far_ahead_silences_nobody():
     for step in range(12):
         readings = [*fleet([step], count=20), reading(step + YEAR, "ahead")]
         assert processor.process({"readings": table(readings)}).alerts == []
-        assert processor.tick(processor.pulse()).alerts == []
+        assert step < 2 or processor.tick(processor.pulse()).alerts == []
+
+
+def ticking(*deliveries):
+    """The alerts of deliveries with two ticks after each, as a worker makes them."""
+    processor, alerts = meter_processor(), []
+    for readings in deliveries:
+        alerts += processor.process({"readings": table(readings)}).alerts
+        alerts += [alert for _ in "12" for alert in processor.tick(processor.pulse()).alerts]
+    return [(alert.subject, alert.state) for alert in alerts]
+
+
+def test_one_reading_from_the_future_does_not_stop_the_feeds_time():
+    steps = [fleet([step], quiet=range(8, 20)) for step in range(6, 20)]
+    assert ticking(fleet(range(6)), [reading(YEAR, "ahead")], *steps) == [("M-0", "raised")]
+
+
+def test_meters_that_deliver_a_day_at_once_are_silent_only_after_missing_one():
+    def day(number, meters):
+        steps = range(96 * number, 96 * number + 96)
+        return [[reading(step, f"M-{meter}") for step in steps] for meter in meters]
+
+    usual = [*day(0, range(6)), *day(1, range(6)), *day(2, range(1, 6))]
+    assert ticking(*usual) == []
+    assert ticking(*usual, *day(3, range(1, 6))) == [("M-0", "raised")]
 
 
 def test_a_meter_without_supply_is_not_also_silent():

@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from tests.builders import PHASE_LOST, as_json, healthy, reading, series, volts
+from gridwarden.training.dispatch.demo import GRID_FILE
+from tests.builders import PHASE_LOST, START, as_json, healthy, reading, series, volts
 
 GRIDWARDEN = [sys.executable, "-m", "gridwarden.cli"]
 
@@ -101,3 +102,42 @@ def test_unusable_input_exits_2_with_one_line(tmp_path, arguments, variables, me
     assert (result.returncode, result.stdout) == (2, b"")
     assert message in result.stderr.decode().splitlines()[-1]
     assert b"Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(("earthed", "verdict"), [(True, "dangerous"), (False, "safe")])
+def test_flags_in_files_reach_the_interlocks(tmp_path, earthed, verdict):
+    tie = {"grid_id": "north", "device": "Dairy-Heath"}
+    change = {"type": "device", **tie, "earthed": earthed}
+    (tmp_path / "changes.jsonl").write_bytes(as_json({"meter_id": "M"}) + b"\n" + as_json(change))
+    close = {"command_id": "C-1", **tie, "time": START, "operation": "close"}
+    rows = [close | {"parallel_approved": "TRUE"}, close | {"parallel_approved": "perhaps"}]
+    files = ["--topology", "changes.jsonl", "--commands", write_csv(tmp_path / "c.csv", rows)]
+    result = run("replay", "--grid", GRID_FILE, *files, "--verdicts", cwd=tmp_path)
+    assert lines(result)[-1]["verdict"] == verdict
+    assert b"line 3: malformed: parallel_approved" in result.stderr
+
+
+def test_samples_without_assets_or_times_are_judged_each_alone(tmp_path):
+    healthy_oil = {"H2": 12, "CH4": 5, "C2H6": 2.5, "C2H4": 1.5, "C2H2": 0}
+    arcing = {"H2": 270, "CH4": 65, "C2H6": 14, "C2H4": 110, "C2H2": 150}
+    file = write_csv(tmp_path / "lab.csv", [healthy_oil, arcing])
+    first, second = lines(run("replay", "--equipment", file, "--verdicts"))
+    assert (first["label"], "discharge" in second["label"]) == ("normal", True)
+    assert first["subject"] != second["subject"]
+
+
+def test_a_meter_model_trained_on_a_users_labels_is_served(tmp_path):
+    rows = [
+        reading(step, f"M-{meter}", **(PHASE_LOST if lost else volts(228 + step % 5)))
+        | {"finding": "phase_loss" if lost else "normal"}
+        for step in range(40)
+        for meter in range(6)
+        for lost in [(step + meter) % 10 == 9]
+    ]
+    file = write_csv(tmp_path / "labelled.csv", rows)
+    trained = run("train", "meter", file, "--label", "finding", "--json", cwd=tmp_path)
+    assert lines(trained)[0]["metrics"]["accuracy"] == 1
+    options = ["--readings", file, "--model", tmp_path / "meter-model", "--verdicts"]
+    verdicts = lines(run("replay", *options))
+    assert [verdict["label"] for verdict in verdicts] == [row["finding"] for row in rows]
+    assert verdicts[0]["model"]["version"] == lines(trained)[0]["version"]

@@ -21,7 +21,7 @@ from tests.builders import (
 from tests.live.service import eventually, replayed
 
 
-@pytest.mark.parametrize("way", ["client", "keyed", "unkeyed", "mixed arrow"])
+@pytest.mark.parametrize("way", ["client", "keyed", "unkeyed", "mixed arrow", "arrow by meter"])
 def test_however_readings_are_sent_the_alerts_are_those_of_replay(service, way):
     registry, readings = simulated(120, 60, seed=1)
     expected = replayed(topology=registry[:80], readings=readings)
@@ -41,7 +41,8 @@ def test_however_readings_are_sent_the_alerts_are_those_of_replay(service, way):
             json_records(readings, keyed=False), partition=lambda: anywhere.randrange(4)
         )
     else:
-        cuts = [readings[start : start + 77] for start in range(0, readings.num_rows, 77)]
+        readings = readings.sort_by("meter_id") if way == "arrow by meter" else readings
+        cuts = [readings[start : start + 37] for start in range(0, readings.num_rows, 37)]
         service.produce([(cut["meter_id"][0].as_py(), write_table(cut)) for cut in cuts])
     service.assert_alerts(expected)
 

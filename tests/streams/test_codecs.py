@@ -154,6 +154,17 @@ def test_a_damaged_arrow_record_never_raises(position, flip):
     assert decoded.table[-1:].equals(table([reading(0)]))
 
 
+def test_a_small_record_that_unpacks_to_too_much_is_refused_unread():
+    many = table([reading(0)]).take(np.zeros(2_000_000, int))
+    name = pa.DictionaryArray.from_arrays(np.zeros(9000, "i1"), ["x" * 9000])
+    repeated = many[:9000].set_column(0, "meter_id", name)
+    values = arrow_records.write_table(many, "zstd"), arrow_records.write_table(repeated)
+    letters = decode(READINGS, ("t", 2), records(*values)).dead_letters
+    assert [(letter.reason, "unpacks" in letter.detail) for letter in letters] == [
+        ("too_large", True)
+    ] * 2
+
+
 def test_large_tables_are_cut_into_records_that_a_broker_takes():
     large = table(series(*healthy(10))).take(np.arange(50_000) % 10)
     values = [value for _, value in arrow_records.write(large)]

@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gridwarden.agents.meters.features import FEATURES as METER_FEATURES
+from gridwarden.agents.meters.kinds import CLASSES as METER_CLASSES
 from gridwarden.agents.regions.outages import outage_class
 from gridwarden.events.errors import InputError
 from gridwarden.models.bundle import Bundle, Task
@@ -91,6 +93,9 @@ def training_examples(task: Task, table: pa.Table, roles: Roles) -> tuple[Exampl
         notes.append(f"Derived from the other columns: {shorten(', '.join(added), 70)}.")
     if task in _REGIONAL and (other := _named(table, REGION)) and roles.region not in (None, other):
         notes.append(f"Column {other!r} was left out, since the regions are {roles.region!r}.")
+    if task == "meter":
+        features, note = _for_the_meter_stream(features, table[roles.label])
+        notes.append(note)
     for name in features.column_names:
         if name in (roles.time, roles.group):
             notes.append(f"The split is by column {name!r}, which is not a feature.")
@@ -142,7 +147,9 @@ def _derived(task: Task, table: pa.Table, roles: Roles) -> pa.Table:
             table = table.set_column(index, name, as_text(table[name]))
     unwanted = {roles.label, *roles.drop} - {roles.time}
     context = Context(table[roles.time] if roles.time else None, edges=roles.edges)
-    subject = next(filter(_ASSET.fullmatch, table.column_names), None)
+    subject = next(
+        filter((_SUBJECT if task == "meter" else _ASSET).fullmatch, table.column_names), None
+    )
     if task in _REGIONAL:
         subject = roles.region or _named(table, REGION)
     if subject not in (None, roles.label):
@@ -162,6 +169,22 @@ def _derived(task: Task, table: pa.Table, roles: Roles) -> pa.Table:
         if subject != roles.group:
             features = features.rename_columns({subject: REGION})
     return RECIPES[task].derive(features, context)
+
+
+def _for_the_meter_stream(features: pa.Table, labels: pa.ChunkedArray) -> tuple[pa.Table, str]:
+    """The stream gives a model its own features alone, and raises its own kinds of alert."""
+    if not set(METER_FEATURES) <= set(features.column_names):
+        return (
+            features,
+            "The meter stream cannot serve this model: it needs times and ua, ub or uc.",
+        )
+    if foreign := sorted(set(_text(labels)) - {"", *METER_CLASSES}):
+        return features, (
+            f"The meter stream cannot serve this model: the class {str(foreign[0])!r} is none of "
+            f"{', '.join(METER_CLASSES)}."
+        )
+    note = "Only the derived features are used, so that the meter stream can serve this model."
+    return features.select(METER_FEATURES), note
 
 
 def _named(table: pa.Table, wanted: str) -> str | None:

@@ -1,6 +1,6 @@
 """Features derived from a user's columns, by the code that derives them from live events."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,16 +8,21 @@ import pyarrow.compute as pc
 
 from gridwarden.agents.attributes import numbers
 from gridwarden.agents.equipment import history as equipment
+from gridwarden.agents.meters.features import FEATURES as METER_FEATURES
+from gridwarden.agents.meters.history import MeterHistory
 from gridwarden.agents.regions.features import CALENDAR, LOG, OUTAGE_LOG_ODDS, Described
 from gridwarden.agents.regions.history import CHANGES, FAULTS, WEATHER, RegionHistory
+from gridwarden.agents.timeline import LATE
 from gridwarden.events.base import Event
-from gridwarden.events.columns import ATTRIBUTES, arrow_schema, to_table
+from gridwarden.events.columns import ATTRIBUTES, arrow_schema, measurements, to_table
 from gridwarden.events.equipment import EquipmentSample
+from gridwarden.events.readings import Reading
 from gridwarden.events.regions import Fault, Region, RegionChange, Weather
 from gridwarden.models.gas import GAS_FEATURES, GASES, gas_features
 from gridwarden.streams.files.sheet import as_text
 
 Edges = tuple[tuple[str, str], ...]
+_MOST_CONFLICTS = 0.1
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,7 @@ class Context:
     times: pa.ChunkedArray | None = None
     """In the user's time zone."""
     subjects: pa.ChunkedArray | None = None
-    """Regions or assets."""
+    """Meters, regions or assets."""
     edges: Edges = ()
     lead_hours: pa.ChunkedArray | None = None
     n_outages: pa.ChunkedArray | None = None
@@ -36,6 +41,22 @@ class Context:
 
 def as_given(table: pa.Table, context: Context) -> pa.Table:
     return table
+
+
+def for_meters(table: pa.Table, context: Context) -> pa.Table:
+    numeric = {
+        field.name.lower(): table[field.name] for field in table.schema if field.type == "double"
+    }
+    if context.times is None or not numeric.keys() & {"ua", "ub", "uc"}:
+        return table
+    if context.subjects is None:
+        context = replace(context, subjects=pa.chunked_array([pa.repeat("meter", len(table))]))
+    given = {name: numeric[name] for name in measurements(Reading) if name in numeric}
+    events, rows = _events(Reading, context, meter_id=context.subjects, **given)
+    seen = MeterHistory().describe(events)
+    if (seen.admissions["status"] > LATE).mean() > _MOST_CONFLICTS:
+        return table  # Many rows share a meter and a time, so these are not meters' histories.
+    return _with(table, dict(zip(METER_FEATURES, seen.features.T, strict=True)), rows)
 
 
 def for_causes(table: pa.Table, context: Context) -> pa.Table:

@@ -35,7 +35,7 @@ class Recipe:
 
 
 RECIPES: dict[Task, Recipe] = {
-    "meter": Recipe("WeightedNaiveBayes"),
+    "meter": Recipe("WeightedNaiveBayes", derive=derived.for_meters),
     "cause": Recipe("BICNaiveBayes", derive=derived.for_causes),
     "equipment": Recipe("DHSDExtraTrees", cost_sensitive=True, derive=derived.for_equipment),
     "dispatch": Recipe("CostSensitiveForest", cost_sensitive=True),

@@ -159,7 +159,7 @@ def test_other_columns_become_attributes(read_faults):
     table = read_faults(
         f"fault_id;time;load;code;h2\n;;kW;;ppm\nF;{DAY};1.234,50;007;<1\n;{DAY};18,0;;2,5\n"
     )
-    assert table["fault_id"].to_pylist() == ["F", "m1.csv:4"]
+    assert table["fault_id"].to_pylist() == ["F", "m1.csv:4@20240131T000000"]
     assert attributes_of(table) == [
         {"load": "1234.5", "code": "007", "h2": "<1"},
         {"load": "18", "h2": "2.5"},
