@@ -8,6 +8,7 @@ import asyncio
 import logging
 import signal
 from collections.abc import AsyncIterable, Callable
+from concurrent.futures import BrokenExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -31,7 +32,7 @@ from gridwarden.streams.source import skip_record_wrappers, tune_memory_for_batc
 from gridwarden.streams.store.leases import Leases
 from gridwarden.streams.store.shards import FencedError
 
-_RETRY_SECONDS = 1
+_RETRY_SECONDS, _AFTER_FAULT_SECONDS = 1, 30
 _LAYOUT_SECONDS = 30
 _REDIS_SECONDS = 10
 
@@ -180,6 +181,12 @@ class Shards(mode.Service):
                 self._redis_outage.failed(errors.exceptions[0])
             except* (KafkaError, OSError) as errors:
                 self._cluster.outage.failed(errors.exceptions[0])
+            except* (GridwardenError, BrokenExecutor):
+                raise
+            except* Exception:
+                # A fault in one processor must not take the other jobs down with it.
+                log.exception("%s shard %d failed, and will try again.", layout.job.name, number)
+                await asyncio.sleep(_AFTER_FAULT_SECONDS)
             await asyncio.sleep(_RETRY_SECONDS)
 
 

@@ -36,8 +36,11 @@ def origins(
         SENT: np.array([record.timestamp or 0 for record in sources], np.int64)[which],
         BYTES: values.take(pa.array(which, mask=row > 0)),
     }
-    events = {} if rows is None else dict(zip(rows.column_names, rows.columns, strict=True))
-    return pa.table(events | columns)
+    if rows is None:
+        return pa.table(columns)
+    for name, column in columns.items():
+        rows = rows.append_column(name, [column])
+    return rows
 
 
 def dead_letters(traced: pa.Table, rejections: Sequence[Rejection]) -> list[DeadLetter]:

@@ -122,8 +122,9 @@ def test_samples_without_assets_or_times_are_judged_each_alone(tmp_path):
     arcing = {"H2": 270, "CH4": 65, "C2H6": 14, "C2H4": 110, "C2H2": 150}
     file = write_csv(tmp_path / "lab.csv", [healthy_oil, arcing])
     first, second = lines(run("replay", "--equipment", file, "--verdicts"))
-    assert (first["label"], "discharge" in second["label"]) == ("normal", True)
-    assert first["subject"] != second["subject"]
+    assert "discharge" in second["label"]
+    (alert,) = lines(run("replay", "--equipment", file))
+    assert alert["subject"] == second["subject"] != first["subject"]
 
 
 def test_a_meter_model_trained_on_a_users_labels_is_served(tmp_path):
