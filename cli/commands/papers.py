@@ -37,7 +37,7 @@ def papers(
         }
     except ModuleNotFoundError as error:
         raise GridwardenError(
-            f"the comparisons need {error.name}: pip install 'gridwarden[papers]'"
+            f"the comparisons need {error.name}: pip install '.[papers]' in a clone"
         ) from error
     # On tables this small, more threads only add waiting.
     with threadpool_limits(1):

@@ -130,7 +130,7 @@ class Circuit:
             from opendssdirect import dss
         except ImportError as error:
             raise GridwardenError(
-                "simulation needs OpenDSS: pip install 'gridwarden[simulate]'"
+                "simulation needs OpenDSS: pip install '.[simulate]' in a clone"
             ) from error
         self._dss = dss
         self._feeder = feeder
