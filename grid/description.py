@@ -92,6 +92,8 @@ class Unit(Row):
     constant_current: float = 0
     constant_impedance: float = 0
     """The shares of the power that follow the voltage, and its square."""
+    battery: bool = False
+    """Its set-points and ranges count charging as positive, as pandapower's do."""
     p_range: tuple[float | None, float | None] = (None, None)
     q_range: tuple[float | None, float | None] = (None, None)
     fault_mva: Positive | None = None

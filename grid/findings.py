@@ -33,6 +33,11 @@ def deviation(voltage: np.ndarray) -> np.ndarray:
     return np.abs(voltage - 1) * (voltage > 0)
 
 
+def deviation_towards(was: np.ndarray, now: np.ndarray) -> np.ndarray:
+    """The earlier deviation on the side of the later: a low voltage excuses no high one."""
+    return deviation(was) * ((was > 1) == (now > 1))
+
+
 def breaches(
     network: Network,
     loadings: tuple[np.ndarray, np.ndarray],
@@ -60,7 +65,8 @@ def breaches(
         )
     was, now = voltages
     off = deviation(now) * ~network.internal
-    if (at := worst_of(deviation(was), off, limits.voltage_deviation, voltage_margin)) is not None:
+    earlier = deviation_towards(was, now)
+    if (at := worst_of(earlier, off, limits.voltage_deviation, voltage_margin)) is not None:
         yield Finding(
             "dangerous" if off[at] >= limits.emergency_voltage_deviation else "risky",
             "voltage",

@@ -17,6 +17,8 @@ from gridwarden.grid.state import Mark, State
 # Half of the last digit that a reason shows, so that its figure can be declared as it stands.
 _ROUNDING_MW = 5e-4
 _MARGIN_MVAR = 1
+_MARGIN_MW = 0.01
+_MARGIN_PU = 1e-4
 _KEPT_DEAD = {
     Mark.EARTHED: "earthed",
     Mark.TAGGED: "tagged",
@@ -54,18 +56,23 @@ class Move:
         return self.before.served > self.after.served
 
     @cached_property
+    def lost_loads(self) -> np.ndarray:
+        """By unit. Whatever else draws power counts too, unless it is the device itself."""
+        network = self.before.network
+        drawing = (self.before.delivered_mw < 0) & (network.unit_device != self.device.index)
+        return self.cut_off & (network.is_load | drawing)
+
+    @cached_property
     def lost_load_mw(self) -> float:
-        lost = self.before.p_mw[self.cut_off & self.before.network.is_load]
-        return float(np.maximum(lost, 0).sum())
+        return float(np.maximum(-self.before.delivered_mw[self.lost_loads], 0).sum())
 
     @cached_property
     def kv(self) -> float:
         """The lowest voltage of the device, or of the branch that it switches."""
         network, device = self.before.network, self.device
         buses = [*device.buses, *network.terminal_bus[device.terminals]]
-        return float(
-            min([*network.kv[buses], *network.branch_kv[network.branches_of(device.switches)]])
-        )
+        levels = [*network.kv[buses], *network.branch_kv[network.branches_of(device.switches)]]
+        return float(min(levels, default=0))
 
 
 def immediate_findings(move: Move, limits: Limits) -> list[Finding]:
@@ -81,7 +88,7 @@ def immediate_findings(move: Move, limits: Limits) -> list[Finding]:
     ):
         findings.append(found._replace(text=f"Afterwards {found.text}."))
     findings += [*_disconnectors(move, limits), *_phases(move, limits)]
-    return [*findings, *_fault_duty(move), *_reactive_limits(move)]
+    return [*findings, *_fault_duty(move), *_reactive_limits(move), *_holders(move)]
 
 
 def _danger(check: str, text: str) -> Finding:
@@ -135,13 +142,13 @@ def _cut_off(move: Move) -> Iterator[Finding]:
         return
     before, network, step = move.before, move.before.network, move.step
     others = network.unit_device != move.device.index
-    for what, units, declared in (
-        ("load", network.is_load, step.cuts_load_mw),
-        ("generation", before.generating & others, step.cuts_generation_mw),
+    for what, units, sign, declared in (
+        ("load", move.lost_loads, -1, step.cuts_load_mw),
+        ("generation", move.cut_off & before.generating & others, 1, step.cuts_generation_mw),
     ):
-        if not (units := np.flatnonzero(units & move.cut_off)).size:
+        if not units.any():
             continue
-        mw = np.maximum(before.p_mw[units], 0).sum()
+        mw = np.maximum(sign * before.delivered_mw[units], 0).sum()
         text = f"It cuts off {mw:.3f} MW of {what}: {named(network, network.unit_device[units])}."
         if declared is None:
             yield _danger(f"undeclared_{what}", f"{text} It declares no cuts_{what}_mw.")
@@ -190,9 +197,23 @@ def _paralleling(move: Move, limits: Limits) -> Iterator[Finding]:
 def _phases(move: Move, limits: Limits) -> Iterator[Finding]:
     if not move.closing.size:
         return
-    for branch in _joining(move):
-        if (angle := move.before.degrees_across(branch)) > limits.closing_angle:
-            yield _danger("out_of_phase", f"The two sides are {angle:.0f}° out of phase.")
+    before, network = move.before, move.before.network
+    if len(move.device.branches) > 1:
+        # One winding is energised first, and the others then meet its voltage.
+        terminals = network.switch_terminal[move.closing]
+        first = terminals[before.supplied[network.terminal_bus[terminals]]][:1]
+        if not before.supplied[network.ends[move.device.branches[0]]].all():
+            closed = before.closed.copy()
+            closed[move.closing[np.isin(terminals, first)]] = True
+            before = replace(before, closed=closed)
+    sources = network.is_source & (move.after.unit_on > before.unit_on)
+    met = before.flow.voltage[before.circuit.unit_node[sources]]
+    angles = np.append(
+        before.degrees_across(_joining(replace(move, before=before))),
+        np.abs(np.angle(met / network.unit_phase[sources], deg=True))[met != 0],
+    )
+    if (angle := angles.max(initial=0)) > limits.closing_angle:
+        yield _danger("out_of_phase", f"The two sides are {angle:.0f}° out of phase.")
 
 
 def _disconnectors(move: Move, limits: Limits) -> Iterator[Finding]:
@@ -274,3 +295,23 @@ def _reactive_limits(move: Move) -> Iterator[Finding]:
             f"To hold its voltage, {network.devices[network.unit_device[unit]]} would be "
             f"{move.after.excess_mvar[unit]:.1f} Mvar beyond its range.",
         )
+
+
+def _holders(move: Move) -> Iterator[Finding]:
+    """The power flow gives a node one voltage, and takes any power from a source."""
+    before, after, network = move.before, move.after, move.before.network
+    if move.closing.size or move.device.unit is not None:
+        growth = after.overruled_pu - before.overruled_pu
+        if growth[unit := growth.argmax()] > _MARGIN_PU:
+            device = network.devices[network.unit_device[unit]]
+            text = f"{device} and another unit would hold the same busbar at different voltages."
+            yield Finding("cannot_assess", "rival_set_points", text)
+    if np.isfinite(network.most_mw[network.is_source]).any():
+        growth = after.excess_mw - before.excess_mw
+        if growth[unit := growth.argmax()] > _MARGIN_MW:
+            yield Finding(
+                "risky",
+                "source_limit",
+                f"{network.devices[network.unit_device[unit]]} would have to deliver "
+                f"{after.excess_mw[unit]:.2f} MW more than it can.",
+            )

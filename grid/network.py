@@ -161,6 +161,8 @@ class Network:
         self.injection_shares = np.where(self.is_generator, 1, -1)[:, None] * shares
         ranges = np.array([unit.q_range for unit in units], float)
         self.q_range = np.where(np.isnan(ranges), (-np.inf, np.inf), ranges)
+        most = np.array([unit.p_range[1] for unit in units], float)
+        self.most_mw = np.where(np.isnan(most), np.inf, most)
         self.unit_phase = np.exp(1j * np.radians([unit.angle_degrees for unit in units]))
         self.unit_device = _integers([self._device_of(unit).index for unit in units])
         for index, device in enumerate(self.unit_device.tolist()):

@@ -30,6 +30,8 @@ def operate(state: State, step: Step) -> tuple[Device, State]:
     for declared in (step.cuts_load_mw, step.cuts_generation_mw):
         if declared is not None and not 0 <= declared < math.inf:
             raise InputError(f"{declared} MW cannot be cut off")
+    if operation == "close" or (operation == "set_state" and word(step.state) == "running"):
+        _check_nothing_is_set(state, device, step)
     match operation:
         case "open" | "close":
             return device, _switched(state, device, operation == "close")
@@ -141,6 +143,14 @@ def _tapped(state: State, device: Device, tap: float | None) -> State:
     return _with(state, "taps", windings, int(tap) - low)
 
 
+def _check_nothing_is_set(state: State, device: Device, step: Step) -> None:
+    """Plant is closed at its setting on record, which a step that names another does not mean."""
+    if step.tap is not None and state.network.transformer[device.branches].any():
+        raise InputError(f"the tap of {device} needs a tap step of its own")
+    if device.unit is not None and (step.p_mw, step.q_mvar, step.voltage_pu) != (None, None, None):
+        raise InputError(f"{device} is closed at its values on record, so this step can set none")
+
+
 def _check_set_point(state: State, device: Device, step: Step) -> None:
     if device.unit is None or state.network.is_load[device.unit]:
         raise InputError(f"{device} takes no set-point")
@@ -176,10 +186,14 @@ def _set(
         raise InputError(f"{device} does not control its voltage")
     if voltage is not None and not low <= voltage <= high:
         raise InputError(f"voltage_pu must be from {low} to {high}, not {voltage:g}")
-    for name, value in (("p_mw", p_mw), ("q_mvar", q_mvar), ("voltage_pu", voltage)):
+    for name, value in (("p_mw", p_mw), ("q_mvar", q_mvar)):
         if value is not None:
-            state = _with(state, name, unit, value)
-    return state
+            state = _with(state, name, unit, value * _sign(state, unit))
+    return state if voltage is None else _with(state, "voltage_pu", unit, voltage)
+
+
+def _sign(state: State, unit: int) -> int:
+    return -1 if state.network.description.units[unit].battery else 1
 
 
 def _with_powers(state: State, powers: dict[str, float | tuple[float, float]]) -> State:
@@ -187,5 +201,6 @@ def _with_powers(state: State, powers: dict[str, float | tuple[float, float]]) -
     for reference, power in powers.items():
         p, q = power if isinstance(power, tuple) else (power, None)
         unit = _unit(state.network.device(reference), p, q)
-        p_mw[unit], q_mvar[unit] = p, q_mvar[unit] if q is None else q
+        sign = _sign(state, unit)
+        p_mw[unit], q_mvar[unit] = p * sign, q_mvar[unit] if q is None else q * sign
     return replace(state, p_mw=p_mw, q_mvar=q_mvar)

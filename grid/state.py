@@ -3,6 +3,7 @@
 import base64
 import json
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from enum import IntFlag
 from functools import cached_property
@@ -121,8 +122,13 @@ class State:
         return self.unit_on & self.supplied[self.network.unit_bus]
 
     @property
+    def delivered_mw(self) -> np.ndarray:
+        """By unit. A charging battery draws power, and a load that exports delivers it."""
+        return self.p_mw * self.network.is_generator - self.p_mw * self.network.is_load
+
+    @property
     def generating(self) -> np.ndarray:
-        return self.network.is_generator & ((self.p_mw > 0) | (self.voltage_pu > 0))
+        return (self.delivered_mw > 0) | (self.network.is_generator & (self.voltage_pu > 0))
 
     def touching(self, buses: np.ndarray) -> np.ndarray:
         """By device, whether it is connected to one of these buses."""
@@ -130,6 +136,9 @@ class State:
         touching = np.zeros(len(network.devices), bool)
         touching[network.terminal_device[self.on & buses[network.terminal_bus]]] = True
         touching[network.touching_device[buses[network.touched_bus]]] = True
+        # A switch has two sides, and one is the plant that it connects.
+        sides = touching[network.terminal_device[network.switch_terminal]]
+        touching[network.switch_device[sides]] = True
         return touching
 
     def equipment_state(self, device: Device) -> EquipmentState:
@@ -161,21 +170,43 @@ class State:
     def bus_voltage(self) -> np.ndarray:
         return np.abs(self.flow.voltage)[self.layout.node]
 
+    @property
+    def holding(self) -> np.ndarray:
+        """By unit, whether it holds a voltage."""
+        return self.served & (self.voltage_pu > 0)
+
+    @cached_property
+    def overruled_pu(self) -> np.ndarray:
+        """By unit, how far another on its node keeps the voltage from what it would hold."""
+        actual = self.flow.voltage[self.circuit.unit_node]
+        actual = np.where(self.network.is_source, actual, np.abs(actual))
+        return np.abs(actual - self.circuit.unit_voltage) * self.holding
+
+    def _on_its_node(self, units: np.ndarray, values: np.ndarray) -> np.ndarray:
+        nodes = self.circuit.unit_node
+        return np.bincount(nodes[units], values[units], len(self.flow.voltage))[nodes]
+
+    def _left_to(self, units: np.ndarray, part: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """By unit, the real or the imaginary power that these must deliver on its node."""
+        nodes, voltage, ends = self.circuit.unit_node, self.flow.voltage, self.layout.ends.ravel()
+        powers = (self.circuit.injection * np.abs(voltage)[nodes, None] ** np.arange(3)).sum(axis=1)
+        leaving = np.bincount(ends, part(voltage[ends] * self.flow.current.conj()), len(voltage))
+        return leaving[nodes] - self._on_its_node(self.served & ~units, part(powers))
+
     @cached_property
     def excess_mvar(self) -> np.ndarray:
         """By unit, how far the generators that hold its node's voltage are beyond their range."""
-        network, nodes, voltage = self.network, self.circuit.unit_node, self.flow.voltage
-        ends, holding = self.layout.ends.ravel(), self.served & (self.voltage_pu > 0)
+        network, holding = self.network, self.holding
+        mvar = self._left_to(holding, np.imag)
+        low, high = (self._on_its_node(holding, limit) for limit in network.q_range.T)
+        return np.maximum(np.maximum(low - mvar, mvar - high), 0) * (holding & network.is_generator)
 
-        def by_node(units: np.ndarray, values: np.ndarray) -> np.ndarray:
-            return np.bincount(nodes[units], values[units], len(voltage))
-
-        powers = (self.circuit.injection * np.abs(voltage)[nodes, None] ** np.arange(3)).sum(axis=1)
-        mvar = np.bincount(ends, (voltage[ends] * self.flow.current.conj()).imag, len(voltage))
-        mvar = mvar - by_node(self.served & ~holding, powers.imag)
-        low, high = (by_node(holding, limit) for limit in network.q_range.T)
-        excess = np.maximum(np.maximum(low - mvar, mvar - high), 0)
-        return excess[nodes] * (holding & network.is_generator)
+    @cached_property
+    def excess_mw(self) -> np.ndarray:
+        """By unit, how far the sources on its node are beyond the most that they can deliver."""
+        sources = self.served & self.network.is_source
+        most = self._on_its_node(sources, self.network.most_mw)
+        return np.maximum(self._left_to(sources, np.real) - most, 0) * sources
 
     def degrees_across(self, branches: Any) -> Any:
         """The angle that closing a branch would meet, once its own phase shift is allowed for."""

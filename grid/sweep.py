@@ -8,7 +8,7 @@ import numpy as np
 
 from gridwarden.events.dispatch import JUDGEMENTS, Limits
 from gridwarden.grid.feeding import Feeding
-from gridwarden.grid.findings import Finding, breaches, deviation
+from gridwarden.grid.findings import Finding, breaches, deviation, deviation_towards
 from gridwarden.grid.interlocks import Move
 from gridwarden.grid.newton import Intact, solve_outages
 from gridwarden.grid.state import State
@@ -78,7 +78,7 @@ class Stressed:
             & (flow.loading.max(initial=0) * (1 + shift) < limits.loading)
         )
         # A generator that holds its voltage answers with a current that nothing here bounds.
-        if (self.state.served & network.is_generator & (self.state.voltage_pu > 0)).any():
+        if (self.state.holding & network.is_generator).any():
             harmless[:] = False
         return harmless & ~feeding.meshed & (feeding.load_behind < limits.risky_lost_mw)
 
@@ -93,7 +93,7 @@ def outages(move: Move, after: Stressed, screen: bool = True) -> np.ndarray:
     if screen:
         branches &= ~after.harmless()
     devices = network.branch_device[branches]
-    devices = np.union1d(devices, network.unit_device[state.served & (state.voltage_pu > 0)])
+    devices = np.union1d(devices, network.unit_device[state.holding])
     if unit is None or not network.is_source[unit]:
         devices = np.setdiff1d(devices, network.unit_device[network.is_source])
     return np.append(NO_OUTAGE, devices)
@@ -146,8 +146,9 @@ class _Comparison:
     def suspects(self, was: tuple[np.ndarray, ...], now: tuple[np.ndarray, ...]) -> list[int]:
         """The rows in which `worsened` may find something."""
         limits, move = self.limits, self.move
-        off_before = deviation(was[4])[:, move.before.layout.node]
-        off = deviation(now[4])[:, move.after.layout.node]
+        voltage = now[4][:, move.after.layout.node]
+        off_before = deviation_towards(was[4][:, move.before.layout.node], voltage)
+        off = deviation(voltage)
         return np.flatnonzero(
             ~now[0]
             | (now[2] - was[2] >= limits.risky_lost_mw)

@@ -160,6 +160,8 @@ class _Conversion:
             self.notes.append(
                 "The settings' voltage and loading limits apply, not the file's planning limits."
             )
+        if any((net[table].parallel > 1).any() for table in ("line", "trafo")):
+            self.notes.append("The `parallel` circuits of one row are switched, and fail, as one.")
         self.notes = list(dict.fromkeys(self.notes))
 
     def _sections_at(self, tap: int | None) -> dict[str, list[Pi]]:
@@ -266,24 +268,24 @@ class _Conversion:
         bus, role = self.position[row["bus"]], _ROLES[table]
         scale, extra = _number(row, "scaling", 1), dict[str, Any]()
         power = complex(_number(row, "p_mw", math.nan), _number(row, "q_mvar", math.nan))
+        if table in ("gen", "sgen", "storage", "ext_grid"):
+            extra["p_range"] = _number(row, "min_p_mw"), _number(row, "max_p_mw")
+        if table in ("gen", "sgen", "storage"):
+            extra["q_range"] = _number(row, "min_q_mvar"), _number(row, "max_q_mvar")
         if table in ("gen", "sgen"):
             rated = _number(row, "sn_mva") or abs(_number(row, "max_p_mw") or power.real)
             reactance = _number(row, "xdss_pu") or _SUBTRANSIENT_REACTANCE
             factor = 1 / reactance if table == "gen" else _number(row, "k", _INVERTER_FAULT_CURRENT)
-            extra = {
-                "p_range": (_number(row, "min_p_mw"), _number(row, "max_p_mw")),
-                "q_range": (_number(row, "min_q_mvar"), _number(row, "max_q_mvar")),
-                "fault_mva": rated * factor or None,
-            }
+            extra["fault_mva"] = rated * factor or None
         if table == "gen":
             power, extra["voltage_pu"] = complex(power.real), row["vm_pu"]
             role = "source" if row.get("slack") else role
         elif table == "ext_grid":
             power = 0j
-            extra = {"voltage_pu": row["vm_pu"], "angle_degrees": row["va_degree"]}
+            extra |= {"voltage_pu": row["vm_pu"], "angle_degrees": row["va_degree"]}
             extra["fault_mva"] = _number(row, "s_sc_max_mva")
         elif table == "storage":
-            scale = -scale
+            scale, extra["battery"] = -scale, True
         elif table == "shunt":
             kv = self.buses[bus].kv
             scale = row["step"] * (kv / _number(row, "vn_kv", kv)) ** 2
