@@ -12,6 +12,7 @@ from gridwarden.agents.dispatch.processor import DispatchProcessor
 from gridwarden.events.columns import to_table
 from gridwarden.events.dispatch import EQUIPMENT_STATES, Command, GridChange, Limits
 from gridwarden.events.errors import InputError
+from gridwarden.grid.description import Branch, Bus, Description, Pi, Unit
 from gridwarden.grid.operations import OPERATIONS
 from gridwarden.grid.state import State
 from gridwarden.models.bundle import load_pretrained
@@ -313,3 +314,27 @@ def test_answers_depend_on_neither_cuts_nor_restarts_nor_the_sweeps_pace(script)
     answered = {answer.command_id for answer in steady.answers if answer.final}
     assert answered == {event.command_id for event in events if isinstance(event, Command)}
     assert all(answer.final for answer in steady.answers if answer.verdict == "safe")
+
+
+def three_lines(internal=False):
+    description = Description(
+        buses=[Bus(id="near", kv=20), Bus(id="far", kv=20, internal=internal)],
+        branches=[Branch(id=name, buses=(0, 1), sections=[Pi(1e-3, 1e-3)]) for name in "abc"],
+        units=[
+            Unit(id="source", role="source", bus=0, voltage_pu=1),
+            Unit(id="load", role="load", bus=1, p_mw=1),
+        ],
+    )
+    return GridChange(type="grid", grid_id="north", network=description.pack())
+
+
+def test_three_commands_conflict_though_no_two_do():
+    room = Room(three_lines(), *(command(1, n, device=n, operation="open") for n in "abc"))
+    assert room.finals == ["safe", "safe", "risky"]
+    assert "conflicts with a, b" in room.answers[-1].reasons[0]
+
+
+def test_a_device_with_no_bus_of_its_own_gets_an_answer():
+    room = Room(three_lines(internal=True), command(1, device="far", operation="earth"))
+    room.run(change(2, "far", earthed=True), command(3, "D", device="far", operation="unearth"))
+    assert [answer.command_id for answer in room.answers if answer.final] == ["C", "D"]
