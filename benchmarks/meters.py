@@ -148,7 +148,8 @@ def main(sizes: list[int], forms: list[str], scale: float = 1) -> None:
         with ExitStack() as stack:
             bench, costs = Bench(stack, meters, seed), {}
             bench.cost("Arrow", 4 * meters)
-            for form in forms:
+            # What forwarding adds does not depend on the number of meters.
+            for form in [f for f in forms if meters == sizes[0] or f not in (FORWARDED, MIXED)]:
                 readings = int(scale * max(LEAST_READINGS[form], LEAST_STEPS * meters))
                 costs[form], least, redis = bench.cost(form, readings)
                 print(

@@ -37,6 +37,8 @@ class Step(Event):
     """The most load that the step is meant to cut off."""
     cuts_generation_mw: float | None = None
     parallel_approved: bool | None = None
+    steps: list["Step"] | None = None
+    """Only a command may have them."""
 
 
 class Command(Step):
@@ -45,7 +47,6 @@ class Command(Step):
     command_id: Identifier
     grid_id: Identifier
     time: Time
-    steps: list[Step] | None = None
 
 
 class GridChange(Event):

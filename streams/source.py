@@ -1,13 +1,16 @@
 """Reads a fixed set of partitions from offsets that the caller keeps."""
 
 import asyncio
+import ctypes
 import gc
+import platform
 import time
 from bisect import bisect_left
 from collections.abc import AsyncIterator, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
+import pyarrow as pa
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.errors import OffsetOutOfRangeError
@@ -27,6 +30,7 @@ FETCH_OPTIONS: dict[str, Any] = {
 _LEAST_POLL_INTERVAL = 0.015
 _POLL_MILLISECONDS = 200
 _RECENT_SECONDS = 2
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def aiokafka_options(settings: Settings) -> dict[str, Any]:
@@ -42,8 +46,13 @@ def tune_memory_for_batches() -> None:
     # A batch is thousands of new objects, and each 700 would start a collection.
     gc.freeze()
     gc.set_threshold(200_000)
-    # Having freed a block this large, glibc reuses smaller ones rather than mapping new pages.
-    bytes(12 * 2**20)
+    # glibc should reuse a batch's arrays rather than map new pages, and map anything larger. Left
+    # to adapt these limits, it keeps some 200 MB of outgrown state at a million meters.
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 5 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
+        pa.set_memory_pool(pa.system_memory_pool())
 
 
 def skip_record_wrappers() -> None:
@@ -65,7 +74,7 @@ class Fetched(NamedTuple):
     log: Log
     start: int
     end: int
-    records: Sequence[Record]
+    records: list[Record]
 
 
 class Source:

@@ -72,6 +72,8 @@ def stream_of_change(change: bytes | Mapping[str, Any] | Event) -> Stream:
     """Whatever has no known type is taken for a meter's change, and refused as one."""
     try:
         if isinstance(change, bytes):
+            if change.startswith(b'{"type":"meter"'):  # as the client writes a million of them
+                return TOPOLOGY
             return _BY_CHANGE_TYPE.get(_Typed.model_validate_json(change).type, TOPOLOGY)
         return _BY_CHANGE_TYPE.get(
             _Typed.model_validate(change, from_attributes=True).type, TOPOLOGY

@@ -126,6 +126,8 @@ def steps_of(command: Command) -> list[Step]:
 def flaw_of(command: Command) -> str | None:
     if command.steps and (command.device or command.operation):
         return "a command has either steps, or a device and an operation"
+    if any(step.steps for step in command.steps or ()):
+        return "a sheet's steps cannot have steps of their own"
     if len(command.steps or ()) > MOST_STEPS:
         return f"a sheet may have {MOST_STEPS} steps"
     return None
@@ -137,8 +139,12 @@ def key_of(command: Command) -> str:
 
 def run_sweep(network: str, state: str, steps: list[Step], limits: Limits) -> str:
     """The slow job, which needs nothing but its arguments."""
-    checked = check_in_order(State.unpack(network, state), steps, limits)
-    return SWEPT.dump_json(sweep_in_order(checked, limits)).decode()
+    try:
+        swept = sweep_in_order(check_in_order(State.unpack(network, state), steps, limits), limits)
+    except Exception as error:  # every command gets an answer
+        failed = Finding("cannot_assess", "sweep_failed", f"The sweep failed: {error!r}.")
+        swept = Swept([[failed]] * len(steps))
+    return SWEPT.dump_json(swept).decode()
 
 
 class Assessor:

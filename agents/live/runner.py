@@ -186,6 +186,7 @@ class Runner:
             self._shard.read(part.log, part.records)
             if part.records:
                 self._progress.sent[log_name(part.log)] = part.records[-1].timestamp or 0
+            part.records.clear()  # freeing them costs least while they are still in the cache
         for kind, *details in steps:
             self._journal.add([kind, *details])
             getattr(self._shard, kind)(*details)

@@ -88,7 +88,7 @@ def _draft(path: Path) -> Draft:
 
 def _need(what: str, *modules: str) -> None:
     if not all(map(find_spec, modules)):
-        raise InputError(f"reading {what} needs an extra: pip install 'gridwarden[grids]'")
+        raise InputError(f"reading {what} needs an extra: pip install '.[grids]' in a clone")
 
 
 @contextmanager

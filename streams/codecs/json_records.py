@@ -83,10 +83,7 @@ def _plain(block: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 @cache
 def _parse_options(model: type[Event]) -> pyarrow.json.ParseOptions:
     # Times are read as text, because the reader would take one without a zone for UTC.
-    fields = [
-        (name, pa.float64() if name in measurements(model) else pa.string())
-        for name in model.model_fields
-    ]
+    fields = [f.with_type(pa.string()) if f.type == TIMESTAMP else f for f in arrow_schema(model)]
     return pyarrow.json.ParseOptions(pa.schema(fields), unexpected_field_behavior="ignore")
 
 
@@ -126,7 +123,7 @@ def _read_block(model: type[Event], block: bytes, count: int) -> pa.Table | None
         return None
     schema = arrow_schema(model)
     columns = [
-        _times(column) if field.type == TIMESTAMP else column.cast(field.type, safe=False)
+        _times(column) if field.type == TIMESTAMP else column
         for field, column in zip(schema, table.columns, strict=True)
     ]
     return pa.table(columns, schema=schema)

@@ -338,3 +338,17 @@ def test_a_device_with_no_bus_of_its_own_gets_an_answer():
     room = Room(three_lines(internal=True), command(1, device="far", operation="earth"))
     room.run(change(2, "far", earthed=True), command(3, "D", device="far", operation="unearth"))
     assert [answer.command_id for answer in room.answers if answer.final] == ["C", "D"]
+
+
+def test_steps_inside_a_step_are_not_passed_over():
+    room = Room(grid(), command(1, steps=[CLOSE | {"steps": [OPEN]}]))
+    assert [answer.verdict for answer in room.answers] == ["cannot_assess"]
+
+
+def test_a_sweep_that_fails_still_gives_an_answer():
+    processor = DispatchProcessor(forest(), Limits())
+    asked = to_table(Command, [command(1, **CLOSE)])
+    processor.process({"grids": to_table(GridChange, [grid()]), "commands": asked})
+    ((job_id, job),) = processor.slow_jobs().items()
+    (answer,) = processor.finish(job_id, job.func("damaged", *job.args[1:])).verdicts
+    assert (answer.verdict, answer.final) == ("cannot_assess", True)

@@ -150,7 +150,7 @@ def test_matpower(tmp_path, pp):
 def test_the_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(importing, "find_spec", lambda name: None)
     for name, content in (("a.m", CASE), ("a.json", {"_class": "pandapowerNet"})):
-        with pytest.raises(InputError, match=r"gridwarden\[grids\]"):
+        with pytest.raises(InputError, match=r"\[grids\]"):
             read_grid(written(tmp_path / name, content))
 
 
