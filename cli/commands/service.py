@@ -1,6 +1,7 @@
 """Long-running processes: `worker` and `demo`."""
 
 import math
+import os
 from typing import Annotated
 
 import typer
@@ -15,6 +16,8 @@ def worker(
     kafka: Kafka = None, redis: Redis = None, prefix: Prefix = None, models: Models = None
 ) -> None:
     """Turn the topics' events into alerts. Start as many as the load needs."""
+    # The matrices are small, and idle BLAS threads spin: they doubled the CPU of a sweep.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     import asyncio
 
     from gridwarden.cli.printing import log_to_stderr
