@@ -3,13 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from gridwarden.agents.timeline import SECOND
+from gridwarden.agents.timeline import LEAP, SECOND
 from gridwarden.events.base import from_microseconds
 from gridwarden.events.columns import Rejection
 
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR
-_LEAP = 30 * DAY
 _EVENTS_TO_TRUST_A_LEAP = 16
 REMEMBERED = 50_000
 """At least this many of a stream's latest events are known again by their ids."""
@@ -30,7 +29,7 @@ class Clock:
 
     def admits(self, time: int, allowance: int) -> bool:
         return time >= self.now - allowance or bool(
-            self.doubt and self.before_leap - allowance <= time < self.now - _LEAP
+            self.doubt and self.before_leap - allowance <= time < self.now - LEAP
         )
 
     def advance(self, time: int, allowance: int) -> bool:
@@ -48,7 +47,7 @@ class Clock:
         self.doubt = max(self.doubt - 1, 0)
         if ahead or not now:
             now = max(now, min(time, ahead or time))
-            if now - self.now > _LEAP:
+            if now - self.now > LEAP:
                 self.before_leap, self.doubt = self.now, _EVENTS_TO_TRUST_A_LEAP
         self.now = max(now, time) if time <= now + allowance else now
         self.ahead = time if time > self.now else 0

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from gridwarden.agents.processor import Processor
 from gridwarden.events.errors import InputError
 from gridwarden.models.bundle import Bundle, Task, load_bundle, load_pretrained
-from gridwarden.streams.settings import Settings
+from gridwarden.streams.settings import Settings, name_and_path
 from gridwarden.streams.topics import (
     COMMANDS,
     EQUIPMENT,
@@ -48,7 +47,7 @@ def _bundles(settings: Settings, task: Task, shipped: str) -> dict[str, Bundle]:
     """A task's models by name. Only equipment has several, one for each type of asset."""
     bundles = {shipped: load_pretrained(shipped)}
     for model in settings.models:
-        name, _, folder = ("", "", model) if Path(model).exists() else model.rpartition("=")
+        name, folder = name_and_path(model)
         bundle = load_bundle(folder)
         if name and bundle.task != "equipment":
             raise InputError(f"{model}: only equipment models take a type, not a {bundle.task} one")

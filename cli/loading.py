@@ -18,6 +18,7 @@ from gridwarden.events.errors import InputError
 from gridwarden.streams.codecs.arrow_records import conform
 from gridwarden.streams.codecs.json_records import read_singly
 from gridwarden.streams.files import EventFile, FileOptions, read_events
+from gridwarden.streams.settings import name_and_path
 from gridwarden.streams.topics import (
     COMMANDS,
     GRIDS,
@@ -84,7 +85,7 @@ def _read_grid(
     """The only grid given is the only one that the commands name, whatever its file is called."""
     from gridwarden.grid.importing import grid_change
 
-    grid_id, _, path = ("", "", text) if Path(text).exists() else text.rpartition("=")
+    grid_id, path = name_and_path(text)
     named = {name for _, file in commands for name in file.table["grid_id"].unique().to_pylist()}
     grid_id = grid_id or (named.pop() if grids == len(named) == 1 else Path(path).stem)
     firsts = [pc.min(file.table["time"]).as_py() for _, file in commands if file.table]

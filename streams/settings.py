@@ -81,3 +81,9 @@ def load_settings(**options: Any) -> Settings:
         raise InputError(f"invalid setting {describe(error)}") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{_toml_file()} is not valid TOML: {error}") from None
+
+
+def name_and_path(text: str) -> tuple[str, str]:
+    """Split `[NAME=]PATH`. A path that exists is taken whole, even with a sign in it."""
+    name, _, path = ("", "", text) if Path(text).exists() else text.rpartition("=")
+    return name, path

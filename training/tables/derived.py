@@ -44,9 +44,7 @@ def as_given(table: pa.Table, context: Context) -> pa.Table:
 
 
 def for_meters(table: pa.Table, context: Context) -> pa.Table:
-    numeric = {
-        field.name.lower(): table[field.name] for field in table.schema if field.type == "double"
-    }
+    numeric = _numeric(table)
     if context.times is None or not numeric.keys() & {"ua", "ub", "uc"}:
         return table
     if context.subjects is None:
@@ -96,9 +94,7 @@ def for_outages(table: pa.Table, context: Context) -> pa.Table:
 
 
 def for_equipment(table: pa.Table, context: Context) -> pa.Table:
-    numeric = {
-        field.name.lower(): table[field.name] for field in table.schema if field.type == "double"
-    }
+    numeric = _numeric(table)
     if set(GASES) <= set(numeric):
         ratios = gas_features(np.column_stack([numeric[gas].to_numpy() for gas in GASES]))
         new = {n: each for n, each in zip(GAS_FEATURES, ratios.T, strict=True) if n not in numeric}
@@ -115,6 +111,10 @@ def for_equipment(table: pa.Table, context: Context) -> pa.Table:
     names = [name + equipment.PER_DAY for name in numeric]
     trends = {name: described.numbers(name) for name in names if name not in numeric}
     return _with(table, trends, rows[[sample.position for sample in samples]])
+
+
+def _numeric(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    return {f.name.lower(): table[f.name] for f in table.schema if f.type == "double"}
 
 
 def _with_calendar(
