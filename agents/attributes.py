@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from gridwarden.events.columns import contiguous
 from gridwarden.events.errors import InputError
+from gridwarden.events.learning import Task
 from gridwarden.events.outputs import ModelVersion
-from gridwarden.models.bundle import Bundle, Task
+from gridwarden.models.bundle import Bundle
 from gridwarden.models.features import LARGEST_VALUE, Feature
 
 Column: TypeAlias = np.ndarray | pa.Array

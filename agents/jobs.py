@@ -6,7 +6,8 @@ from functools import partial
 
 from gridwarden.agents.processor import Processor
 from gridwarden.events.errors import InputError
-from gridwarden.models.bundle import Bundle, Task, load_bundle, load_pretrained
+from gridwarden.events.learning import Task
+from gridwarden.models.bundle import Bundle, load_bundle, load_pretrained
 from gridwarden.streams.settings import Settings, name_and_path
 from gridwarden.streams.topics import (
     COMMANDS,
@@ -37,6 +38,10 @@ class Job:
     one_order: bool = False
     """All its events must be in order of time, not only those of each subject."""
     publishes_verdicts: bool = True
+    tasks: tuple[Task, ...] = ()
+    """Those whose models it scores with, and adopts new versions of."""
+    follows: tuple[str, ...] = ()
+    """The jobs whose results it reads. It gets records as they come, with their origins."""
 
     @property
     def inputs(self) -> tuple[Stream, ...]:

@@ -9,8 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from gridwarden.events.base import Event
 from gridwarden.events.columns import Rejection
-from gridwarden.events.outputs import Alert, Output
+from gridwarden.events.outputs import Alert, DeadLetter, Output
+from gridwarden.models.bundle import Bundle
+
+BACKGROUND = "background:"
+"""A slow job whose id starts with this runs at low priority, and never delays the others."""
 
 Batch = Mapping[str, pa.Table]
 """Events by the name of their stream."""
@@ -34,6 +39,10 @@ class Outcome:
     """By stream, how many events were exact copies of earlier ones."""
     views: dict[str, str | None] = field(default_factory=dict)
     """JSON documents to keep in Redis for others to read, by key. None deletes one."""
+    sent: dict[str, list[Event]] = field(default_factory=dict)
+    """Events for the service's own streams, such as samples and labels, by stream."""
+    dead_letters: list[DeadLetter] = field(default_factory=list)
+    """For events of earlier batches, which `rejections` cannot name."""
 
 
 class Processor(ABC):
@@ -53,6 +62,17 @@ class Processor(ABC):
     def tick(self, tick: Tick) -> Outcome:
         """Let time pass."""
         return Outcome()
+
+    def due(self) -> int | None:
+        """For a job that follows others: the wall-clock microsecond at which it wants a tick.
+
+        The tick's `now` is a wall-clock time by which all that had been sent has been processed.
+        """
+        return None
+
+    def adopt(self, model: str, bundle: Bundle) -> None:
+        """Score with another version of a model from now on. No snapshot needs to hold it."""
+        raise KeyError(model)
 
     def slow_jobs(self) -> Mapping[str, Callable[[], str]]:
         """Outstanding work that is too slow for the batch path, by id. Each must pickle."""

@@ -43,6 +43,7 @@ class Inputs:
     weather: Annotated[list[str] | None, _stream("Weather forecasts by region.")] = None
     equipment: Annotated[list[str] | None, _stream("Samples of assets' condition.")] = None
     commands: Annotated[list[str] | None, _stream("Dispatch commands and sheets.")] = None
+    labels: Annotated[list[str] | None, _stream("What turned out to be true.")] = None
     topology: Annotated[
         list[str] | None, _stream("A table of meters, or JSON Lines of any topology changes.")
     ] = None

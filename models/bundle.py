@@ -3,13 +3,16 @@
 Neither file can hold code. Loading checks everything that a compiled kernel relies on.
 """
 
+import base64
 import hashlib
 import io
 import json
 import pkgutil
 import zipfile
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, Final, Literal
@@ -18,6 +21,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from gridwarden.events.errors import InputError
+from gridwarden.events.learning import Task
 from gridwarden.models.calibration import Calibration
 from gridwarden.models.features import Feature, encode
 from gridwarden.models.scorer import Reason, Scorer, require
@@ -27,8 +31,6 @@ MANIFEST, WEIGHTS = "model.json", "weights.npz"
 MOST_MANIFEST_BYTES = 32 * 2**20
 MOST_WEIGHT_BYTES = 2**30
 PRETRAINED = Path(__file__).parent / "pretrained"
-
-Task = Literal["meter", "cause", "equipment", "dispatch", "outage"]
 
 _SCORERS = {
     "weighted-naive-bayes": "gridwarden.models.bayes.scorers:WeightedBayesScorer",
@@ -101,8 +103,7 @@ class Bundle:
     def _calibrated(self, raw: np.ndarray) -> np.ndarray:
         return raw if self.calibration is None else self.calibration.apply(raw)
 
-    def save(self, path: str | Path) -> None:
-        """Write the bundle into the folder `path`, replacing one that is there."""
+    def files(self) -> dict[str, bytes]:
         buffer = io.BytesIO()
         np.savez_compressed(buffer, allow_pickle=False, **self.scorer.to_arrays())
         weights = buffer.getvalue()
@@ -110,10 +111,27 @@ class Bundle:
             format_version=FORMAT_VERSION,
             kind=self.scorer.kind,
             weights_sha256=hashlib.sha256(weights).hexdigest(),
-            **{name: value for name, value in vars(self).items() if name != "scorer"},
+            **{name: getattr(self, name) for name in self.__dataclass_fields__ if name != "scorer"},
         )
-        folder = Path(path)
-        contents = {WEIGHTS: weights, MANIFEST: manifest.model_dump_json(indent=2).encode() + b"\n"}
+        return {WEIGHTS: weights, MANIFEST: manifest.model_dump_json(indent=2).encode() + b"\n"}
+
+    def packed(self) -> str:
+        """Both files as one text, for Kafka and Redis. `unpack_bundle` reads it."""
+        files = self.files()
+        return base64.b64encode(files[WEIGHTS]).decode() + "\n" + files[MANIFEST].decode()
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for the same model, whichever zlib packs it."""
+        described = self.task, self.name, self.version, self.classes, self.features
+        digest = hashlib.sha256(repr((*described, self.calibration, self.cost_sensitive)).encode())
+        for name, array in sorted(self.scorer.to_arrays().items()):
+            digest.update(name.encode() + array.tobytes())
+        return digest.hexdigest()[:32]
+
+    def save(self, path: str | Path) -> None:
+        """Write the bundle into the folder `path`, replacing one that is there."""
+        folder, contents = Path(path), self.files()
         try:
             folder.mkdir(parents=True, exist_ok=True)
             # Both are written before either is replaced, so a full disk spares the old bundle.
@@ -145,19 +163,32 @@ def load_bundle(path: str | Path) -> Bundle:
     """Read a bundle's folder. Raises InputError if it is absent, damaged or too new."""
     folder = Path(path)
     try:
-        fields = dict(_parse_manifest(_read(folder / MANIFEST, MOST_MANIFEST_BYTES)))
-        del fields["format_version"]
-        kind = fields.pop("kind")
-        require(kind in _SCORERS, f"{kind!r} is not a kind of model that this version knows")
-        weights = _read(folder / WEIGHTS, MOST_WEIGHT_BYTES)
-        require(
-            hashlib.sha256(weights).hexdigest() == fields.pop("weights_sha256"),
-            f"{WEIGHTS} is damaged, or belongs to another model",
-        )
-        scorer = pkgutil.resolve_name(_SCORERS[kind]).from_arrays(_parse_weights(weights))
-        return Bundle(scorer=scorer, **fields)
+        manifest = _read(folder / MANIFEST, MOST_MANIFEST_BYTES)
+        return _parse(manifest, lambda: _read(folder / WEIGHTS, MOST_WEIGHT_BYTES))
     except InputError as error:
         raise InputError(f"cannot load the model in {folder}: {error}") from error
+
+
+def unpack_bundle(packed: str) -> Bundle:
+    weights, _, manifest = packed.partition("\n")
+    try:
+        return _parse(manifest.encode(), lambda: base64.b64decode(weights))
+    except ValueError as error:
+        raise InputError(f"cannot load the model: {error}") from error
+
+
+def _parse(manifest: bytes, read_weights: Callable[[], bytes]) -> Bundle:
+    fields = dict(_parse_manifest(manifest))
+    del fields["format_version"]
+    kind = fields.pop("kind")
+    require(kind in _SCORERS, f"{kind!r} is not a kind of model that this version knows")
+    weights = read_weights()
+    require(
+        hashlib.sha256(weights).hexdigest() == fields.pop("weights_sha256"),
+        f"{WEIGHTS} is damaged, or belongs to another model",
+    )
+    scorer = pkgutil.resolve_name(_SCORERS[kind]).from_arrays(_parse_weights(weights))
+    return Bundle(scorer=scorer, **fields)
 
 
 def load_pretrained(name: str) -> Bundle:

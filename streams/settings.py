@@ -17,6 +17,8 @@ from pydantic_settings import (
 from gridwarden.events.base import describe
 from gridwarden.events.dispatch import Limits
 from gridwarden.events.errors import InputError
+from gridwarden.events.incidents import Incidents
+from gridwarden.events.learning import Learning
 from gridwarden.events.regions import Zone
 
 
@@ -43,6 +45,8 @@ class Settings(BaseSettings):
     models: Annotated[tuple[str, ...], NoDecode] = ()
     """Bundles' folders, each replacing its task's shipped model; `TYPE=FOLDER` for equipment."""
     dispatch: Limits = Limits()
+    learning: Learning = Learning()
+    incidents: Incidents = Incidents()
 
     @field_validator("models", mode="before")
     @classmethod

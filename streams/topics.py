@@ -11,6 +11,8 @@ from gridwarden.events.base import Event
 from gridwarden.events.dispatch import Command, GridChange
 from gridwarden.events.equipment import EquipmentSample
 from gridwarden.events.errors import InputError
+from gridwarden.events.incidents import Action
+from gridwarden.events.learning import TASKS, Decision, Label, Sample
 from gridwarden.events.readings import Reading
 from gridwarden.events.regions import Fault, RegionChange, Weather
 from gridwarden.events.topology import MeterChange
@@ -27,6 +29,8 @@ class Stream:
     """Of one JSON record."""
     example: dict[str, Any] | None = field(default=None, compare=False)
     """An event that takes a processor through all of its compiled code."""
+    internal: bool = False
+    """Only the service writes it, and one partition keeps it in order."""
 
     @cached_property
     def change_types(self) -> tuple[str, ...]:
@@ -57,10 +61,19 @@ EQUIPMENT = Stream(
 )
 GRIDS = Stream("grids", GridChange, "grid_id", max_bytes=_LARGE)
 COMMANDS = Stream("commands", Command, "grid_id")
+LABELS = Stream("labels", Label, "task")
 STREAMS = {
     stream.name: stream
-    for stream in (TOPOLOGY, REGIONS, GRIDS, READINGS, WEATHER, FAULTS, EQUIPMENT, COMMANDS)
+    for stream in (TOPOLOGY, REGIONS, GRIDS, READINGS, WEATHER, FAULTS, EQUIPMENT, COMMANDS, LABELS)
 }
+"""Those that users publish."""
+
+SAMPLES = {
+    task: Stream(f"samples.{task}", Sample, None, max_bytes=_LARGE, internal=True) for task in TASKS
+}
+DECISIONS = Stream("decisions", Decision, None, max_bytes=_LARGE, internal=True)
+ACTIONS = Stream("actions", Action, None, internal=True)
+ALL_STREAMS = STREAMS | {each.name: each for each in (*SAMPLES.values(), DECISIONS, ACTIONS)}
 _BY_CHANGE_TYPE = {kind: stream for stream in STREAMS.values() for kind in stream.change_types}
 
 
@@ -83,9 +96,9 @@ def stream_of_change(change: bytes | Mapping[str, Any] | Event) -> Stream:
 
 
 def stream_named(name: str) -> Stream:
-    if name not in STREAMS:
+    if name not in ALL_STREAMS:
         raise InputError(f"there is no stream {name!r}; there are {', '.join(STREAMS)}")
-    return STREAMS[name]
+    return ALL_STREAMS[name]
 
 
 @dataclass(frozen=True)
@@ -93,6 +106,8 @@ class Topics:
     prefix: str
 
     def of(self, stream: Stream) -> str:
+        if stream.internal:
+            return f"{self.prefix}.internal.{stream.name}"
         return f"{self.prefix}.{TOPOLOGY.name if stream.change_types else stream.name}"
 
     def alerts(self, source: str) -> str:
@@ -105,6 +120,10 @@ class Topics:
     @property
     def verdicts(self) -> str:
         return f"{self.prefix}.verdicts"
+
+    @property
+    def incidents(self) -> str:
+        return f"{self.prefix}.incidents"
 
     @property
     def dead_letters(self) -> str:

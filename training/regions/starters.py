@@ -20,11 +20,12 @@ from gridwarden.agents.regions.features import (
 )
 from gridwarden.agents.regions.history import RegionHistory
 from gridwarden.agents.regions.processor import RegionProcessor
+from gridwarden.events.learning import Task
 from gridwarden.events.outputs import Verdict
 from gridwarden.models.bayes.bic import BICNaiveBayes
 from gridwarden.models.bayes.scorers import SelectiveBayesScorer
 from gridwarden.models.bayes.selection import select_backwards
-from gridwarden.models.bundle import Bundle, Task
+from gridwarden.models.bundle import Bundle
 from gridwarden.models.factorization.machine import FactorizationMachine
 from gridwarden.models.features import encode
 from gridwarden.models.scorer import Scorer

@@ -13,7 +13,8 @@ from gridwarden.agents.meters.features import FEATURES as METER_FEATURES
 from gridwarden.agents.meters.kinds import CLASSES as METER_CLASSES
 from gridwarden.agents.regions.outages import outage_class
 from gridwarden.events.errors import InputError
-from gridwarden.models.bundle import Bundle, Task
+from gridwarden.events.learning import Task
+from gridwarden.models.bundle import Bundle
 from gridwarden.models.features import define_features, encode
 from gridwarden.streams.files.names import listing, named
 from gridwarden.streams.files.sheet import NO_VALUE, as_text, matches

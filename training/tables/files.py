@@ -16,7 +16,8 @@ from pydantic import TypeAdapter, ValidationError
 from gridwarden.agents.equipment.diagnoses import healthy_class
 from gridwarden.agents.regions.outages import outage_class
 from gridwarden.events.errors import InputError
-from gridwarden.models.bundle import Bundle, Task
+from gridwarden.events.learning import Task
+from gridwarden.models.bundle import Bundle
 from gridwarden.streams.files import FileOptions, read_table
 from gridwarden.streams.files.names import named
 from gridwarden.streams.files.regions import read_regions

@@ -15,7 +15,8 @@ from sklearn.base import clone
 from sklearn.utils._param_validation import InvalidParameterError
 
 from gridwarden.events.errors import InputError
-from gridwarden.models.bundle import Bundle, Task
+from gridwarden.events.learning import Task
+from gridwarden.models.bundle import Bundle
 from gridwarden.models.calibration import Calibration
 from gridwarden.training.tables.calibrate import fit_calibration
 from gridwarden.training.tables.examples import Examples

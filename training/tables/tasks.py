@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from gridwarden import models
 from gridwarden.events.errors import InputError
-from gridwarden.models.bundle import Task
+from gridwarden.events.learning import Task
 from gridwarden.training.tables import derived
 
 

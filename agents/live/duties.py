@@ -1,0 +1,13 @@
+"""Work beside the shards that one worker at a time does, under a lease like theirs."""
+
+from collections.abc import Awaitable, Callable
+
+from redis.asyncio import Redis
+
+from gridwarden.streams.settings import Settings
+
+Duty = Callable[[Settings, Redis], Awaitable[None]]
+"""Runs until it is cancelled, and is started again after an error. A paused worker may overlap
+with its successor, so it must be safe to run twice."""
+
+DUTIES: dict[str, Duty] = {}
