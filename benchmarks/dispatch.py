@@ -27,11 +27,11 @@ from gridwarden.grid.interlocks import Move
 from gridwarden.grid.network import Network
 from gridwarden.grid.portrait import FEATURES, PAPER_FEATURES
 from gridwarden.grid.sheets import check, check_in_order, sweep_in_order
+from gridwarden.grid.simulation import Labelled, any_step, operable, simulate
 from gridwarden.grid.state import State
 from gridwarden.models import CostSensitiveForest, CostSensitiveTree
 from gridwarden.models.bundle import load_pretrained
 from gridwarden.training.dispatch import fitting
-from gridwarden.training.dispatch.simulation import Labelled, any_step, operable, simulate
 from gridwarden.training.tables.metrics import proportion_interval
 
 LIMITS = Limits()

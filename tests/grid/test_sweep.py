@@ -11,9 +11,9 @@ from gridwarden.grid.findings import deviation
 from gridwarden.grid.network import Network
 from gridwarden.grid.portrait import estimate_outages
 from gridwarden.grid.sheets import check
+from gridwarden.grid.simulation import any_step, operable
 from gridwarden.grid.state import State
 from gridwarden.grid.sweep import Stressed, sweep
-from gridwarden.training.dispatch.simulation import any_step, operable
 from gridwarden.training.dispatch.starter import random_grid
 from tests.grid.grids import LIMITS, changed, judge, last, riverside, step
 

@@ -14,8 +14,8 @@ from gridwarden.events.errors import InputError
 from gridwarden.events.outputs import stable_id
 from gridwarden.grid.importing import read_state
 from gridwarden.grid.portrait import FEATURES
+from gridwarden.grid.simulation import Labelled, simulate
 from gridwarden.models.bundle import Bundle
-from gridwarden.training.dispatch.simulation import Labelled, simulate
 from gridwarden.training.tables.fitting import Evaluation, Progress
 from gridwarden.training.tables.metrics import measure
 from gridwarden.training.tables.tasks import RECIPES

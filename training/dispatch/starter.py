@@ -11,11 +11,11 @@ from gridwarden.events.dispatch import Limits
 from gridwarden.grid.description import Branch, Bus, Description, Pi, Unit
 from gridwarden.grid.importing import read_grid
 from gridwarden.grid.network import Network
+from gridwarden.grid.simulation import Labelled, simulate
 from gridwarden.grid.state import State
 from gridwarden.models.bundle import PRETRAINED
 from gridwarden.training.dispatch.demo import GRID_FILE
 from gridwarden.training.dispatch.fitting import evaluate
-from gridwarden.training.dispatch.simulation import Labelled, simulate
 
 _GRIDS = 80
 _COMMANDS_PER_GRID = 300
