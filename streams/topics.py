@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from gridwarden.events.adoptions import Adoption
 from gridwarden.events.base import Event
 from gridwarden.events.dispatch import Command, GridChange
 from gridwarden.events.equipment import EquipmentSample
@@ -73,7 +74,9 @@ SAMPLES = {
 }
 DECISIONS = Stream("decisions", Decision, None, max_bytes=_LARGE, internal=True)
 ACTIONS = Stream("actions", Action, None, internal=True)
-ALL_STREAMS = STREAMS | {each.name: each for each in (*SAMPLES.values(), DECISIONS, ACTIONS)}
+ADOPTIONS = Stream("adoptions", Adoption, None, max_bytes=_LARGE, internal=True)
+_INTERNAL = *SAMPLES.values(), DECISIONS, ACTIONS, ADOPTIONS
+ALL_STREAMS = STREAMS | {each.name: each for each in _INTERNAL}
 _BY_CHANGE_TYPE = {kind: stream for stream in STREAMS.values() for kind in stream.change_types}
 
 
