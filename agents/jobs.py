@@ -41,15 +41,19 @@ class Job:
     tasks: tuple[Task, ...] = ()
     """Those whose models it scores with, and adopts new versions of."""
     follows: tuple[str, ...] = ()
-    """The jobs whose results it reads. It gets records as they come, with their origins."""
+    """The jobs that its ticks wait for. It gets records as they come, with their origins."""
+    patience: float = 600
+    """The most seconds that a tick waits for those jobs."""
+    also_changes: tuple[Stream, ...] = ()
 
     @property
     def inputs(self) -> tuple[Stream, ...]:
-        return (*self.streams, self.changes) if self.changes else self.streams
+        return (*self.streams, *filter(None, [self.changes]), *self.also_changes)
 
 
-def _bundles(settings: Settings, task: Task, shipped: str) -> dict[str, Bundle]:
-    """A task's models by name. Only equipment has several, one for each type of asset."""
+def configured(settings: Settings, task: Task) -> dict[str, Bundle]:
+    """A task's models as the settings name them: `TASK`, or `equipment/TYPE` for each type."""
+    shipped = "transformer" if task == "equipment" else task
     bundles = {shipped: load_pretrained(shipped)}
     for model in settings.models:
         name, folder = name_and_path(model)
@@ -58,11 +62,11 @@ def _bundles(settings: Settings, task: Task, shipped: str) -> dict[str, Bundle]:
             raise InputError(f"{model}: only equipment models take a type, not a {bundle.task} one")
         if bundle.task == task:
             bundles[name.lower() or shipped] = bundle
-    return bundles
+    return {f"{task}/{name}" if task == "equipment" else task: b for name, b in bundles.items()}
 
 
 def served_bundle(settings: Settings, task: Task) -> Bundle:
-    return _bundles(settings, task, task)[task]
+    return configured(settings, task)[task]
 
 
 # Each imports its processor late, so that a replay loads only what its files need.
@@ -85,7 +89,8 @@ def _regions(settings: Settings) -> Factory:
 def _equipment(settings: Settings) -> Factory:
     from gridwarden.agents.equipment.processor import EquipmentProcessor
 
-    bundles = _bundles(settings, "equipment", "transformer")
+    models = configured(settings, "equipment")
+    bundles = {model.partition("/")[2]: bundle for model, bundle in models.items()}
     return lambda _: EquipmentProcessor(bundles, lateness=settings.lateness)
 
 

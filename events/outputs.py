@@ -3,7 +3,9 @@
 import hashlib
 from typing import Any, Literal, get_args
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict
+from pydantic import AwareDatetime
+
+from gridwarden.events.base import Event
 
 Source = Literal["meter", "fault", "equipment", "dispatch", "outage", "system"]
 SOURCES: tuple[Source, ...] = get_args(Source)
@@ -16,8 +18,8 @@ def stable_id(*parts: object) -> str:
     return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
 
 
-class Output(BaseModel):
-    model_config = ConfigDict(frozen=True)
+class Output(Event):
+    """What Gridwarden publishes. Jobs that follow others read some of it back."""
 
 
 class ModelVersion(Output):

@@ -14,6 +14,7 @@ from gridwarden.events.equipment import EquipmentSample
 from gridwarden.events.errors import InputError
 from gridwarden.events.incidents import Action
 from gridwarden.events.learning import TASKS, Decision, Label, Sample
+from gridwarden.events.outputs import SOURCES, Alert, Source
 from gridwarden.events.readings import Reading
 from gridwarden.events.regions import Fault, RegionChange, Weather
 from gridwarden.events.topology import MeterChange
@@ -77,6 +78,9 @@ ACTIONS = Stream("actions", Action, None, internal=True)
 ADOPTIONS = Stream("adoptions", Adoption, None, max_bytes=_LARGE, internal=True)
 _INTERNAL = *SAMPLES.values(), DECISIONS, ACTIONS, ADOPTIONS
 ALL_STREAMS = STREAMS | {each.name: each for each in _INTERNAL}
+ALERTS = {
+    source: Stream(f"alerts.{source}", Alert, "subject", max_bytes=_LARGE) for source in SOURCES
+}
 _BY_CHANGE_TYPE = {kind: stream for stream in STREAMS.values() for kind in stream.change_types}
 
 
@@ -113,8 +117,8 @@ class Topics:
             return f"{self.prefix}.internal.{stream.name}"
         return f"{self.prefix}.{TOPOLOGY.name if stream.change_types else stream.name}"
 
-    def alerts(self, source: str) -> str:
-        return f"{self.prefix}.alerts.{source}"
+    def alerts(self, source: Source) -> str:
+        return self.of(ALERTS[source])
 
     def inbox(self, job: str) -> str:
         """Where shards send each other the events that arrived in another's partition."""
