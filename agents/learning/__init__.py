@@ -1,0 +1,1 @@
+"""The learners: labels and samples in, versions of the models out."""

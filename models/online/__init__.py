@@ -1,0 +1,1 @@
+"""Models that keep learning, and the trial that decides whether they have."""
