@@ -1,7 +1,8 @@
 """The files that a command was given, as one table for each stream, in order of time."""
 
 import codecs
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from pathlib import Path
@@ -18,6 +19,7 @@ from gridwarden.events.errors import InputError
 from gridwarden.streams.codecs.arrow_records import conform
 from gridwarden.streams.codecs.json_records import read_singly
 from gridwarden.streams.files import EventFile, FileOptions, read_events
+from gridwarden.streams.files.sorting import PLACE, abreast
 from gridwarden.streams.settings import name_and_path
 from gridwarden.streams.topics import (
     COMMANDS,
@@ -159,3 +161,62 @@ def _merge(stream: Stream, named_files: list[tuple[str, EventFile]]) -> Loaded:
         if not file.table.num_rows:
             raise InputError(f"{path} has no usable {stream.name}")
     return loaded
+
+
+@dataclass
+class Counts:
+    """Of the rows in a stream's files."""
+
+    read: int = 0
+    rejected: int = 0
+
+
+class FileBatch(dict[str, pa.Table]):
+    """Events by stream, which remember their files and lines."""
+
+    def __init__(self, feed: "Feed", placed: Mapping[str, pa.Table]) -> None:
+        super().__init__({name: table.drop_columns(PLACE) for name, table in placed.items()})
+        self._feed, self._placed = feed, placed
+        self.rows = sum(map(len, placed.values()))
+
+    def reject(self, name: str, rejections: Iterable[Rejection]) -> None:
+        for bad in rejections if name in self else []:
+            place = self._placed[name][PLACE][bad.position].as_py()
+            self._feed.counts[name].rejected += 1
+            tell(
+                f"{self._feed.paths[place >> 40]}, line {place % 2**40}: {bad.reason}: {bad.detail}"
+            )
+
+
+class Feed:
+    """The changes, and then all other streams in order of time."""
+
+    def __init__(self, inputs: Inputs, now: datetime | None) -> None:
+        loaded = load(inputs, now)
+        self.paths = [path for each in loaded.values() for path in each.paths]
+        self.counts = {n: Counts(len(e.table) + e.rejected, e.rejected) for n, e in loaded.items()}
+        self._tables = {}
+        for name, table in tables(loaded, inputs).items():
+            places = np.zeros(len(table), np.int64)
+            if each := loaded.get(name):
+                files = np.array([self.paths.index(path) for path in each.paths])
+                places[-len(each.table) :] = files[each.places[:, 0]] << 40 | each.places[:, 1]
+            self._tables[name] = table.append_column(PLACE, pa.array(places))
+        self.streams, self.total = list(self._tables), sum(map(len, self._tables.values()))
+
+    def __iter__(self) -> Iterator[FileBatch]:
+        changes = {n: t for n, t in self._tables.items() if STREAMS[n].change_types}
+        yield FileBatch(self, changes)
+        others = {n: [t] for n, t in self._tables.items() if n not in changes}
+        sizes = {name: 32_768 if STREAMS[name].takes_arrow else 2_000 for name in others}
+        for batch in abreast(others, sizes):
+            yield FileBatch(self, batch)
+
+
+@contextmanager
+def open_feed(
+    inputs: Inputs,
+    now: datetime | None = None,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> Iterator[Feed]:
+    yield Feed(inputs, now)

@@ -42,6 +42,7 @@ class Inputs:
     faults: Annotated[list[str] | None, _stream("Faults, as they tripped.")] = None
     weather: Annotated[list[str] | None, _stream("Weather forecasts by region.")] = None
     equipment: Annotated[list[str] | None, _stream("Samples of assets' condition.")] = None
+    meter_events: Annotated[list[str] | None, _stream("IEC 61968-9 events of meters.")] = None
     commands: Annotated[list[str] | None, _stream("Dispatch commands and sheets.")] = None
     labels: Annotated[list[str] | None, _stream("What turned out to be true.")] = None
     topology: Annotated[
