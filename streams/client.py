@@ -1,5 +1,6 @@
 """Publish events and follow alerts from Python."""
 
+import base64
 import math
 import time
 from collections import Counter, OrderedDict
@@ -21,13 +22,14 @@ from pydantic import TypeAdapter, ValidationError
 from gridwarden.events.base import describe
 from gridwarden.events.dispatch import Assessment
 from gridwarden.events.errors import InputError, UnreachableError
+from gridwarden.events.incidents import Incident
 from gridwarden.events.outputs import SOURCES, Alert, DeadLetter, Source, Verdict, stable_id
 from gridwarden.streams.cluster import Cluster, librdkafka_options
 from gridwarden.streams.codecs import arrow_records
 from gridwarden.streams.outages import log
-from gridwarden.streams.outgoing import Events, as_arrow, as_json, checked_tables
+from gridwarden.streams.outgoing import Events, as_arrow, as_json, checked_tables, key_of
 from gridwarden.streams.settings import load_settings
-from gridwarden.streams.topics import Topics, stream_named
+from gridwarden.streams.topics import STREAMS, Topics, stream_named
 
 Followed = TypeVar("Followed")
 
@@ -37,6 +39,7 @@ _ROWS_AT_ONCE, _RECORDS_AT_ONCE = 16_384, 4_096
 _MOCK_UNREAD_BYTES = 2 * 2**20
 _REMEMBERED_IDS = 500_000
 _ALERTS, _DEAD_LETTERS = TypeAdapter(Alert), TypeAdapter(DeadLetter)
+_INCIDENTS = TypeAdapter(Incident)
 _ANSWERS: TypeAdapter[Verdict | Assessment] = TypeAdapter(Verdict | Assessment)
 
 
@@ -119,6 +122,27 @@ class Client:
     ) -> Iterator[Verdict | Assessment]:
         """The answers to faults, forecasts, samples and commands, as `subscribe` gives alerts."""
         return self._follow(_ANSWERS, [self._topics.verdicts], from_start, timeout)
+
+    def incidents(
+        self, *, from_start: bool = False, timeout: float | None = None
+    ) -> Iterator[Incident]:
+        """Each revision of each incident, as `subscribe` gives alerts."""
+        return self._follow(_INCIDENTS, [self._topics.incidents], from_start, timeout)
+
+    def redrive(self, letter: DeadLetter) -> None:
+        """Send a dead letter's record to its topic again, as it was."""
+        payload = base64.b64decode(letter.payload)
+        stream = next((s for s in STREAMS.values() if self._topics.of(s) == letter.topic), None)
+        if stream is None:
+            raise InputError(
+                f"only records of the input topics can be sent again, not {letter.topic}'s"
+            )
+        if len(payload) < letter.size:
+            raise InputError(
+                "the dead letter holds only the start of its record; send the original"
+            )
+        self._ensure([letter.topic], self._settings.timeout)
+        self._send(letter.topic, [(key_of(stream, payload), payload)], {})
 
     def dead_letters(
         self, *, from_start: bool = False, timeout: float | None = None
@@ -222,7 +246,9 @@ class Client:
                         "Skipped a foreign record on %s: %s", message.topic(), describe(error)
                     )
                     continue
-                identity = getattr(output, "id", None) or stable_id(message.value())
+                # An incident keeps its id through its revisions.
+                identity = None if isinstance(output, Incident) else getattr(output, "id", None)
+                identity = identity or stable_id(message.value())
                 if identity not in seen:
                     seen[identity] = None
                     if len(seen) > _REMEMBERED_IDS:

@@ -2,16 +2,22 @@
 
 import logging
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka import (
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, ClusterMetadata, NewTopic, OffsetSpec
 
 from gridwarden.events.errors import GridwardenError, UnreachableError
 from gridwarden.streams.outages import Outage
 from gridwarden.streams.settings import Settings
-from gridwarden.streams.topics import TOPOLOGY, Topics
+from gridwarden.streams.topics import Topics
 
 _ATTEMPT_SECONDS = 3
 # librdkafka would write a line to standard error for every failed connection.
@@ -21,6 +27,12 @@ _silent.disabled = True
 
 def librdkafka_options(settings: Settings) -> dict[str, Any]:
     return {"bootstrap.servers": settings.kafka, "client.id": "gridwarden", "logger": _silent}
+
+
+class Topic(NamedTuple):
+    partitions: int
+    identity: str
+    """Differs for a topic that was deleted and made again. Empty on the mock."""
 
 
 class Cluster:
@@ -67,6 +79,22 @@ class Cluster:
         self.ends({name: len(existing[name].partitions) for name in missing}, patience)
         return {name: len(existing[name].partitions) for name in wanted}
 
+    def describe(self, names: Sequence[str], patience: float) -> dict[str, Topic]:
+        """Those of these topics that exist."""
+        if self.is_mock:
+            existing = self.metadata(patience).topics
+            return {n: Topic(len(existing[n].partitions), "") for n in names if n in existing}
+        asked, found = TopicCollection(list(names)), {}
+        for name, answer in self._admin.describe_topics(asked, request_timeout=patience).items():
+            try:
+                topic = answer.result()
+                found[name] = Topic(len(topic.partitions), str(topic.topic_id))
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    self.outage.failed(error.args[0].str())
+                    raise UnreachableError(f"{name}: {error.args[0].str()}") from None
+        return found
+
     def ends(self, partitions: Mapping[str, int], patience: float) -> list[TopicPartition]:
         """The next offset of each partition of these topics."""
         asked = [
@@ -75,7 +103,9 @@ class Cluster:
         deadline = time.monotonic() + patience
         while asked:
             answers = self._admin.list_offsets(
-                dict.fromkeys(asked, OffsetSpec.latest()), request_timeout=_ATTEMPT_SECONDS
+                dict.fromkeys(asked, OffsetSpec.latest()),
+                isolation_level=IsolationLevel.READ_COMMITTED,
+                request_timeout=_ATTEMPT_SECONDS,
             )
             try:
                 return [
@@ -90,10 +120,9 @@ class Cluster:
         return []
 
     def _create(self, wanted: Mapping[str, int]) -> dict[str, str]:
-        # Registrations are sent once and hold for years.
-        kept_for_ever = Topics(self._settings.prefix).of(TOPOLOGY)
+        ours = Topics(self._settings.prefix)
         topics = [
-            NewTopic(name, count, config={"retention.ms": "-1"} if name == kept_for_ever else {})
+            NewTopic(name, 1 if ours.is_single(name) else count, config=ours.config(name))
             for name, count in wanted.items()
         ]
         refusals = {}

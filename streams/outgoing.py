@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 from pydantic import ValidationError
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from gridwarden.events.base import Event, describe
 from gridwarden.events.columns import arrow_schema, check_rows, to_dicts, to_table
@@ -63,6 +63,15 @@ def as_json(stream: Stream, table: pa.Table) -> Iterator[tuple[str, bytes]]:
                 f"{stream.max_bytes:,}"
             )
         yield event.get(stream.key or "", stream.name), value
+
+
+def key_of(stream: Stream, record: bytes) -> str:
+    """The key that `as_json` gives, or the stream's name for a record that has none."""
+    stream = stream_of_change(record) if stream.change_types else stream
+    try:
+        return str(from_json(record)[stream.key])
+    except (ValueError, LookupError, TypeError):
+        return stream.name
 
 
 def as_arrow(stream: Stream, table: pa.Table, partitions: int) -> Iterator[tuple[str, bytes]]:

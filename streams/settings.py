@@ -15,6 +15,7 @@ from pydantic_settings import (
 )
 
 from gridwarden.events.base import describe
+from gridwarden.events.console import Console
 from gridwarden.events.dispatch import Limits
 from gridwarden.events.errors import InputError
 from gridwarden.events.incidents import Incidents
@@ -40,6 +41,12 @@ class Settings(BaseSettings):
     timeout: float = Field(30, gt=0, le=86_400)
     """How long a client keeps trying to reach Kafka."""
     log_level: Literal["info", "warning", "error"] = "info"
+    streams: Annotated[tuple[str, ...], NoDecode] = ()
+    """Those that this worker serves; by default, all."""
+    health: str | None = Field(None, pattern=r"^[^/\s]+:\d{1,5}$")
+    """Where a worker answers its probes."""
+    feed_silence: float = Field(1800, ge=1)
+    lag_limit: float = Field(60, ge=1)
     timezone: Zone | None = None
     """Of the regions that do not give their own."""
     models: Annotated[tuple[str, ...], NoDecode] = ()
@@ -47,8 +54,9 @@ class Settings(BaseSettings):
     dispatch: Limits = Limits()
     learning: Learning = Learning()
     incidents: Incidents = Incidents()
+    console: Console = Console()
 
-    @field_validator("models", mode="before")
+    @field_validator("models", "streams", mode="before")
     @classmethod
     def _between_commas(cls, models: object) -> object:
         return list(filter(None, models.split(","))) if isinstance(models, str) else models

@@ -15,7 +15,6 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.errors import OffsetOutOfRangeError
 
-from gridwarden.events.errors import GridwardenError
 from gridwarden.streams.codecs import Record
 from gridwarden.streams.settings import Settings
 
@@ -77,6 +76,10 @@ class Fetched(NamedTuple):
     records: list[Record]
 
 
+class RewoundError(Exception):
+    """A log ends before what has been read of it: its topic was cut short, or made anew."""
+
+
 class Source:
     """`first` are logs, such as topology, that are read to their ends before the others.
 
@@ -85,7 +88,7 @@ class Source:
     """
 
     def __init__(
-        self, settings: Settings, logs: Sequence[Log], first: Sequence[Log], *, strict: bool
+        self, settings: Settings, first: Sequence[Log], others: Sequence[Log], *, strict: bool
     ) -> None:
         # The group is never joined. It only shows this service's offsets to lag tools.
         self._consumer = AIOKafkaConsumer(
@@ -94,10 +97,12 @@ class Source:
             **FETCH_OPTIONS,
             **aiokafka_options(settings),
         )
-        self._logs, self._first, self._strict = logs, first, strict
+        self._first, self._others, self._logs = first, others, [*first, *others]
+        self._strict = strict
         self.offsets: dict[Log, int] = {}
-        self.lost: list[tuple[Log, int, int]] = []
-        """Ranges that retention deleted before they were read. The caller empties it."""
+        self.beginnings: dict[Log, int] = {}
+        self._ends_at_opening: dict[Log, int] = {}
+        self._lost: list[tuple[Log, int, int]] = []
         self._first_ends: dict[Log, int] = {}
         self._first_read_at = self._polled_at = time.monotonic()
         self._unread: dict[Log, list[Record]] = {}
@@ -105,10 +110,11 @@ class Source:
     async def open(self, offsets: Mapping[Log, int]) -> None:
         """Start at these offsets, and at the beginning of the other logs."""
         await self._consumer.start()
-        beginnings = await self._consumer.beginning_offsets(self._logs)
+        self.beginnings = await self._consumer.beginning_offsets(self._logs)
+        self._ends_at_opening = await self.ends(self._logs)
         self._consumer.assign(self._logs)
-        self.seek({log: offsets.get(log, beginnings[log]) for log in self._logs})
-        self._first_ends = await self.ends(self._first)
+        self.seek({log: offsets.get(log, self.beginnings[log]) for log in self._logs})
+        self._first_ends = {log: self._ends_at_opening[log] for log in self._first}
 
     async def close(self) -> None:
         await self._consumer.stop()
@@ -122,6 +128,18 @@ class Source:
     async def ends(self, logs: Sequence[Log]) -> dict[Log, int]:
         return await self._consumer.end_offsets(logs) if logs else {}
 
+    def end_of(self, log: Log) -> int:
+        """As of the last fetch."""
+        return max(self._consumer.last_stable_offset(log) or 0, self._ends_at_opening[log])
+
+    def has_read(self, ends: Mapping[Log, int]) -> bool:
+        return all(self.offsets[log] >= end for log, end in ends.items())
+
+    def take_lost(self) -> list[tuple[Log, int, int]]:
+        """Ranges that retention deleted before they were read."""
+        lost, self._lost = self._lost, []
+        return lost
+
     async def show_offsets(self, offsets: Mapping[Log, int]) -> None:
         await self._consumer.commit(dict(offsets))
 
@@ -130,16 +148,14 @@ class Source:
         if not any(map(self._lags, self._logs)):
             await asyncio.sleep(self._polled_at + _LEAST_POLL_INTERVAL - time.monotonic())
         self._polled_at = time.monotonic()
-        fetched = await self._poll(list(filter(self._lags, self._first)) or self._logs)
+        fetched = await self._poll(list(filter(self._lags, self._first)) or self._wanted())
         others = [part for part in fetched if part.log not in self._first]
         if len(others) < len(fetched):
             self._first_read_at = time.monotonic()
         if others and (self._strict or time.monotonic() - self._first_read_at < _RECENT_SECONDS):
             self._first_ends = await self.ends(self._first)
         ahead = [part for part in fetched if part.log in self._first]
-        while any(self.offsets[log] < end for log, end in self._first_ends.items()):
-            if not others:
-                break
+        while others and not self.has_read(self._first_ends):
             ahead += await self._poll(self._first)
         return ahead + others
 
@@ -156,8 +172,11 @@ class Source:
                 return
             self._unread[log] = [r for part in await self._poll([log]) for r in part.records]
 
+    def _wanted(self) -> list[Log]:
+        return self._logs
+
     def _lags(self, log: Log) -> bool:
-        return self.offsets[log] < (self._consumer.last_stable_offset(log) or 0)
+        return self.offsets[log] < self.end_of(log)
 
     async def _poll(self, logs: Sequence[Log]) -> list[Fetched]:
         try:
@@ -178,11 +197,8 @@ class Source:
         for log, beginning in (await self._consumer.beginning_offsets(logs)).items():
             offset = self.offsets[log]
             if offset > ends[log]:
-                raise GridwardenError(
-                    f"{log_name(log)} ends at offset {ends[log]}, but Redis says that it was read "
-                    f"up to {offset}. If the topic was made anew, use a new prefix"
-                )
+                raise RewoundError(log_name(log))
             if offset < beginning:
-                self.lost.append((log, offset, beginning))
+                self._lost.append((log, offset, beginning))
             self.offsets[log] = max(offset, beginning)
             self._consumer.seek(log, self.offsets[log])

@@ -108,6 +108,21 @@ def stream_named(name: str) -> Stream:
     return ALL_STREAMS[name]
 
 
+# By the start of a topic's name; 0 is for ever. What is said once holds for years.
+_RETENTION_DAYS = {
+    "topology": 0,
+    "internal.decisions": 0,
+    "internal.actions": 0,
+    "internal.adoptions": 0,
+    "incidents": 400,
+    "labels": 400,
+    "alerts": 90,
+    "internal.samples": 30,
+    "dead-letters": 30,
+    "verdicts": 30,
+}
+
+
 @dataclass(frozen=True)
 class Topics:
     prefix: str
@@ -135,3 +150,21 @@ class Topics:
     @property
     def dead_letters(self) -> str:
         return f"{self.prefix}.dead-letters"
+
+    def all(self) -> list[str]:
+        """But for the jobs' inboxes."""
+        streams = map(self.of, [*ALL_STREAMS.values(), *ALERTS.values()])
+        return list(dict.fromkeys([*streams, self.verdicts, self.incidents, self.dead_letters]))
+
+    def is_single(self, topic: str) -> bool:
+        """Whether one partition is to keep it in order."""
+        return any(each.internal and self.of(each) == topic for each in ALL_STREAMS.values())
+
+    def config(self, topic: str) -> dict[str, str]:
+        """What a topic is created with. None is compacted, since each record is a step."""
+        name = topic.removeprefix(f"{self.prefix}.")
+        days = next((d for start, d in _RETENTION_DAYS.items() if name.startswith(start)), 7)
+        config = {"cleanup.policy": "delete", "retention.ms": str(days * 86_400_000 or -1)}
+        if topic == self.of(READINGS):
+            config["max.message.bytes"] = str(9 * 2**20)  # room for the largest Arrow record
+        return config

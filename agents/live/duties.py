@@ -4,10 +4,13 @@ from collections.abc import Awaitable, Callable
 
 from redis.asyncio import Redis
 
+from gridwarden.agents.live.watch import watch
 from gridwarden.streams.settings import Settings
 
 Duty = Callable[[Settings, Redis], Awaitable[None]]
 """Runs until it is cancelled, and is started again after an error. A paused worker may overlap
 with its successor, so it must be safe to run twice."""
 
-DUTIES: dict[str, Duty] = {}
+DUTIES: dict[str, Duty] = {
+    "watch": watch,
+}

@@ -7,9 +7,10 @@ import pyarrow as pa
 
 from gridwarden.events.columns import microseconds
 from gridwarden.streams.codecs import arrow_records
-from gridwarden.streams.codecs.origins import SENT
+from gridwarden.streams.codecs.origins import PARTITION, POSITION, SENT, TOPIC
 from gridwarden.streams.topics import STREAMS
 
+EVERYTHING = 2**62
 _ARRIVED = "_arrived"
 _STATE = "held:"
 
@@ -26,6 +27,21 @@ class Holding:
 
     def __len__(self) -> int:
         return self._count
+
+    def released(self) -> int:
+        """All that arrived before this count have been released."""
+        firsts = (parts[0][_ARRIVED][0].as_py() for parts in self._held.values())
+        return min(firsts, default=self.arrivals)
+
+    def positions(self, most: int) -> dict[str, list[int]]:
+        """Of the held events, by log."""
+        found: dict[str, list[int]] = {}
+        for part in (part for parts in self._held.values() for part in parts):
+            origins = part[:most].select([TOPIC, PARTITION, POSITION])
+            most -= origins.num_rows
+            for topic, partition, position in zip(*origins.to_pydict().values(), strict=True):
+                found.setdefault(f"{topic}/{partition}", []).append(position)
+        return found
 
     def add(self, stream: str, traced: pa.Table) -> None:
         arrived = pa.array(np.arange(self.arrivals, self.arrivals + traced.num_rows))

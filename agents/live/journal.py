@@ -10,6 +10,7 @@ from typing import Any
 from gridwarden.streams.source import Fetched
 
 READ, RELEASE, TICK, FINISH = "read", "release", "tick", "finish"
+ADOPT, REGROUP = "adopt", "regroup"
 Step = list[Any]
 """[READ, topic, partition, start, end], or the name and arguments of a method of `Shard`."""
 

@@ -1,42 +1,48 @@
 """Find out, across workers, how far a job has come, and so what a shard may release and tick."""
 
 import asyncio
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from gridwarden.agents.live.holding import EVERYTHING
 from gridwarden.agents.live.layout import Layout
 from gridwarden.agents.live.shard import Shard
 from gridwarden.agents.processor import Tick
+from gridwarden.streams.settings import Settings
 from gridwarden.streams.source import Log, Source, log_name
-from gridwarden.streams.store.shards import ShardStore
+from gridwarden.streams.store.shards import ShardStore, unread
 
-EVERYTHING = 2**62
 _LOOKS = 10
 # The first tick after a subject's last event notes it; only the second can find it silent.
 _TICKS_AFTER_A_CHANGE = 2
 
 
 class Round(NamedTuple):
-    """Steps that are safe once the shard has read its inbox up to `inbox_end`."""
+    """Steps that are safe once the shard has read its logs up to `ends`."""
 
-    inbox_end: int = 0
+    ends: Mapping[Log, int] = {}
     release: tuple[int, int] | None = None
     tick: Tick | None = None
+    caught_up: bool = False
 
 
 class Rounds:
-    """`wait` is the longest that one producer's partitions are taken to run apart, in seconds."""
-
     def __init__(
         self,
         layout: Layout,
-        inbox: Log,
+        number: int,
         shard: Shard,
         source: Source,
         store: ShardStore,
-        wait: float,
+        settings: Settings,
     ) -> None:
-        self._logs, self._inbox = layout.logs(*layout.job.streams), inbox
-        self._shard, self._source, self._store, self._wait = shard, source, store, wait
+        self._logs, self._inbox = layout.logs(*layout.job.streams), layout.inbox(number)
+        self._shard, self._source, self._store, self._wait = (
+            shard,
+            source,
+            store,
+            settings.reorder_wait,
+        )
         self._pulse: Tick | None = None
         self._ripe_tick: Tick | None = None
         self._ticks_owed = 0
@@ -49,7 +55,7 @@ class Rounds:
         if (pulse := self._shard.processor.pulse()) and pulse != self._pulse:
             await self._store.share_pulse(pulse)
             self._pulse = pulse
-        _, pulses = await self._store.survey()
+        pulses = [shard.pulse for shard in await self._store.survey() if shard.pulse]
         newest = Tick(*max(pulses)) if pulses else None
         await asyncio.sleep(self._wait)
         if not (self._shard.holding or newest != self._ripe_tick or self._ticks_owed):
@@ -57,7 +63,7 @@ class Rounds:
 
         sent_before = await self._everyone_has_read_up_to()
         # Shards forward before they commit, so their forwards are all below this end.
-        inbox_end = (await self._source.ends([self._inbox]))[self._inbox]
+        inbox_end = await self._source.ends([self._inbox])
         release = (arrived_before, sent_before) if self._shard.holding else None
         if sent_before < EVERYTHING:
             # While any shard lags, a subject that seems silent may only be unread.
@@ -67,17 +73,15 @@ class Rounds:
         self._ticks_owed = max(self._ticks_owed - 1, 0)
         if newest != self._ripe_tick:
             self._ripe_tick, self._ticks_owed = newest, _TICKS_AFTER_A_CHANGE
-        return Round(inbox_end, release, tick)
+        return Round(inbox_end, release, tick, caught_up=True)
 
     async def _everyone_has_read_up_to(self) -> int:
         """A Kafka timestamp, or EVERYTHING if all that is in the topics now has been read."""
         ends = {log_name(log): end for log, end in (await self._source.ends(self._logs)).items()}
         for _ in range(_LOOKS):
-            shards, _pulses = await self._store.survey()
-            offsets = {name: at for shard in shards for name, at in shard.offsets.items()}
-            behind = [name for name, end in ends.items() if offsets.get(name, 0) < end]
-            if not behind:
+            shards = await self._store.survey()
+            if not (behind := unread(ends, shards)):
                 return EVERYTHING
             await asyncio.sleep(self._wait / _LOOKS)
-        sent = {name: time for shard in shards for name, time in shard.sent.items()}
+        sent = {name: time for shard in shards for name, time in shard.progress.sent.items()}
         return min(sent.get(name, 0) for name in behind) - int(self._wait * 1000)

@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,28 +13,42 @@ from aiokafka import AIOKafkaProducer
 from redis.asyncio import Redis
 
 from gridwarden.agents.jobs import Factory
-from gridwarden.agents.live.journal import FINISH, READ, RELEASE, TICK, Journal, Step
+from gridwarden.agents.live import notices
+from gridwarden.agents.live.following import Following
+from gridwarden.agents.live.holding import EVERYTHING
+from gridwarden.agents.live.journal import ADOPT, FINISH, REGROUP, RELEASE, TICK, Journal, Step
 from gridwarden.agents.live.layout import Layout
-from gridwarden.agents.live.rounds import EVERYTHING, Round, Rounds
+from gridwarden.agents.live.recovery import STEP_INDEX, Recovery
+from gridwarden.agents.live.rounds import Round, Rounds
+from gridwarden.agents.live.saving import Unsaved
+from gridwarden.agents.live.serving import Serving
 from gridwarden.agents.live.shard import Effects, Shard
-from gridwarden.agents.live.slow_jobs import SlowJobs
-from gridwarden.events.outputs import Alert, ModelVersion, stable_id
+from gridwarden.agents.live.slow_jobs import Pools, SlowJobs
+from gridwarden.agents.live.tally import Tally
+from gridwarden.events.outputs import Alert
 from gridwarden.streams import sink
+from gridwarden.streams.cluster import Cluster
+from gridwarden.streams.merging import MergingSource
 from gridwarden.streams.outages import log
 from gridwarden.streams.settings import Settings
-from gridwarden.streams.source import Fetched, Log, Source, aiokafka_options, log_name
+from gridwarden.streams.source import (
+    Fetched,
+    Log,
+    RewoundError,
+    Source,
+    aiokafka_options,
+    log_name,
+)
 from gridwarden.streams.store import snapshots
 from gridwarden.streams.store.shards import Progress, ShardStore, Stored
-from gridwarden.streams.topics import TOPOLOGY
+from gridwarden.streams.store.status import ShardStatus, last_status
+from gridwarden.streams.topics import ADOPTIONS
 
 # Past this, held events are used as they stand, and the rule for late events takes over.
 _MOST_HELD = 500_000
-# A snapshot is due once re-reading would cost more than writing it, or by age.
-_STATE_BYTES_PER_EVENT = 25
-_STATE_BYTES_PER_STEP = 20_000
-_LEAST_EVENTS, _LEAST_STEPS = 2_000, 1_000
-_SNAPSHOT_AGES = 1, 3600
-_STEP_INDEX = "next_step"
+# Producers learn of new partitions within five minutes, by default.
+_REGROUP_SECONDS = 330
+_CAREFUL_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -44,9 +57,13 @@ class Shared:
 
     settings: Settings
     redis: Redis
+    cluster: Cluster
+    serving: Serving
+    pools: Pools
     one_snapshot: asyncio.Lock
     """A snapshot is a copy of a shard's memory, so a worker holds one at a time."""
-    pool: ProcessPoolExecutor
+    rereading: dict[str, float]
+    """By shard, the seconds that rebuilding it from its snapshot would take."""
 
 
 Decide = Callable[[Callable[[], None]], Awaitable[None]]
@@ -59,154 +76,214 @@ class Runner:
     def __init__(
         self, shared: Shared, layout: Layout, number: int, factory: Factory, decide: Decide
     ) -> None:
-        self._shared, self._layout, self._decide = shared, layout, decide
-        changes, self._inbox = layout.job.changes, layout.inbox(number)
-        self._topology = layout.logs(changes) if changes else []
-        self._shown_logs = [self._inbox, *layout.own_logs(number)]
-        self._logs = self._topology + self._shown_logs
-        # All shards read the topology, but a group has one offset for each partition.
-        if changes is TOPOLOGY and number == 0:
-            self._shown_logs = self._logs
-        self._name = f"{layout.job.name} shard {number}"
-        self._shard = Shard(layout, number, factory(False))
-        settings = shared.settings
-        self._store = ShardStore(
-            shared.redis, settings.prefix, layout.job.name, number, layout.shards
+        job, settings = layout.job, shared.settings
+        self._shared, self._layout, self._number, self._decide = shared, layout, number, decide
+        self.name = f"{job.name} shard {number}"
+        self._shard = Shard(layout, number, factory(False), shared.serving.bundles)
+        self._shard.notes.adopted = shared.serving.configured(job)
+        self._store = ShardStore(shared.redis, settings.prefix, job.name, number, layout.shards)
+        self._answers_for = layout.answers_for(number)
+        self._source = (MergingSource if job.follows else Source)(
+            settings,
+            layout.change_logs(),
+            layout.own_logs(number),
+            strict=not (job.sharded or job.follows),
         )
-        self._source = Source(settings, self._logs, self._topology, strict=not layout.job.sharded)
         self._producer = AIOKafkaProducer(
             acks="all", max_batch_size=512 * 1024, **aiokafka_options(settings)
         )
-        self._rounds = Rounds(
-            layout, self._inbox, self._shard, self._source, self._store, settings.reorder_wait
+        self._rounds = (
+            Following(layout, self._shard.processor, shared.cluster, shared.redis)
+            if job.follows
+            else Rounds(layout, number, self._shard, self._source, self._store, settings)
         )
-        self._slow_jobs = SlowJobs(self._shard.processor, shared.pool)
+        self._slow_jobs = SlowJobs(self._shard.processor, shared.pools)
+        self._unsaved = Unsaved(self.name, shared.rereading)
+        self._tally = Tally(ShardStatus(job=job.name, shard=number))
         self._progress, self._journal = Progress(), Journal({}, 0)
         self._shown: dict[Log, int] = {}
-        self._unsaved_events, self._saved_bytes, self._saved_at = 0, 0, time.monotonic()
+        self._losses: list[Alert] = []
+        self._started = time.monotonic()
+        self.serving = False
 
-    async def run(self) -> None:
+    async def run(self, stop: asyncio.Event, failures: int = 0) -> None:
+        """Until `stop`, and then leave a snapshot. After `failures`, look for what caused them."""
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._source.close)
             stack.push_async_callback(self._producer.stop)
             stack.callback(self._slow_jobs.cancel)
+            stack.callback(self._shared.rereading.pop, self.name, None)
             await self._producer.start()
+            self._shard.careful = failures > 1
             await self._recover(await self._store.claim())
-            log.info("Serving %s.", self._name)
+            self._shard.careful = failures > 0
+            self._started, self.serving = time.monotonic(), True
+            log.info("Serving %s.", self.name)
             async with asyncio.TaskGroup() as tasks:
-                await self._serve(tasks)
+                await self._serve(tasks, stop)
+            async with self._shared.one_snapshot:
+                if self._journal:
+                    await self._save(*self._copy_state())
+
+    def status(self) -> ShardStatus:
+        behind = [
+            (unread, self._progress.sent.get(log_name(part)))
+            for part in self._layout.own_logs(self._number)
+            if (unread := self._source.end_of(part) - self._source.offsets[part]) > 0
+        ]
+        self._tally.lags(behind)
+        return self._tally.status
 
     async def _recover(self, stored: Stored) -> None:
+        shared, layout = self._shared, self._layout
         for entry, messages in await self._store.unsent():
             await self._relay(entry, messages)
-        self._progress, steps = stored.progress, stored.journal
-        offsets = {
-            part: self._progress.offsets[log_name(part)]
-            for part in self._logs
-            if log_name(part) in self._progress.offsets
-        }
-        notices, first_step = [], min(steps, default=0)
-        if stored.snapshot:
-            try:
-                state = await self._store.load_snapshot(stored.snapshot)
-                self._shard.restore(state)
-                first_step = int(state[_STEP_INDEX][0])
-                self._saved_bytes = sum(array.nbytes for array in state.values())
-            except snapshots.DamagedSnapshotError as error:
-                # Registrations can be read again; windows refill by themselves.
-                offsets = {part: at for part, at in offsets.items() if part not in self._topology}
-                summary = f"the snapshot of {self._name} is damaged ({error}); its windows restart"
-                notices.append(_notice("state_lost", self._name, stored.snapshot.key, summary))
-        self._journal = Journal(steps, first_step)
-
-        await self._source.open(offsets)
-        committed = dict(self._source.offsets)
-        if not notices:
-            await self._repeat(list(steps.values()))
-            notices = self._losses("state_lost", "are gone, so windows lack those events")
-        self._source.seek(committed)
-        self._shard.processor.reopen(stored.open_alerts)
-        await self._commit(Effects(outputs=list(notices)))
-        if notices:
+        self._tally.status = await last_status(
+            shared.redis, layout.topics.prefix, self._tally.status
+        )
+        self._losses = [alert for alert in stored.open_alerts if alert.source == "system"]
+        recovery = Recovery(
+            layout, self._number, self._shard, self._source, self._store, shared.serving
+        )
+        self._journal, self._progress = await recovery.run(stored), stored.progress
+        self._unsaved.saved(recovery.snapshot_bytes)
+        if self._journal:
+            self._unsaved.add(0, time.monotonic() - self._started)
+        if recovery.must_save:
+            # The journal must be gone before offsets that it does not lead to are stored.
+            await self._commit(Effects(outputs=list(recovery.notices)), stored.progress)
             await self._save(*self._copy_state())
+        if not layout.job.follows and any(
+            stored.progress.topics.get(part.topic, now).partitions != now.partitions
+            for part in layout.logs(*layout.job.streams)
+            for now in [layout.found[part.topic]]
+        ):
+            self._take_steps([[REGROUP, True]])
+        self._take_steps(self._adoptions())
+        self._announce(self._shard.notes.adopted, {})
+        if layout.job.follows:
+            self._shard.begin()
+        await self._commit(self._shard.take_effects())
+        if layout.job.follows:
+            async with shared.one_snapshot:
+                await self._save(*self._copy_state())
 
-    async def _repeat(self, steps: Sequence[Step]) -> None:
-        """Rebuild memory. What these steps gave rise to was committed with them."""
-        reads = [step[1:] for step in reversed(steps) if step[0] == READ]
-        self._source.seek({Log(topic, partition): start for topic, partition, start, _ in reads})
-        for kind, *details in steps:
-            if kind == READ:
-                part = Log(*details[:2])
-                async for records in self._source.reread(part, *details[2:]):
-                    self._shard.read(part, records)
-                    self._unsaved_events += self._shard.take_effects().events
-                    await asyncio.sleep(0)  # leases must be renewed meanwhile
-            else:
-                getattr(self._shard, kind)(*details)
-        self._shard.take_effects()
-
-    async def _serve(self, tasks: asyncio.TaskGroup) -> None:
+    async def _serve(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
         coming = tasks.create_task(self._next_round())
-        while True:
-            fetched, due = await self._source.fetch(), Round()
-            if coming.done() and self._source.offsets[self._inbox] >= coming.result().inbox_end:
+        while not stop.is_set():
+            try:
+                fetched, due = await self._source.fetch(), Round()
+            except RewoundError:
+                break
+            if coming.done() and self._source.has_read(coming.result().ends):
                 due = coming.result()
-                # An idle shard would not otherwise learn that Redis has lost its commits.
-                await self._store.check_fence()
                 coming = tasks.create_task(self._next_round())
-            steps = self._steps(due)
-            if fetched or steps or self._source.lost:
-                await self._decide(partial(self._apply, fetched, steps))
+            adoptions, steps = self._adoptions(), self._steps(due)
+            news = self._news()
+            if fetched or adoptions or steps or news:
+                await self._decide(partial(self._apply, fetched, steps, adoptions))
                 effects = self._shard.take_effects()
-                effects.outputs += self._losses("data_lost", "were deleted before they were read")
+                effects.outputs += news
                 await self._commit(effects)
-            if self._snapshot_is_due():
+            if not self._shared.one_snapshot.locked() and self._unsaved.is_due(len(self._journal)):
                 await self._shared.one_snapshot.acquire()
                 saving = tasks.create_task(self._save(*self._copy_state()))
                 saving.add_done_callback(lambda _: self._shared.one_snapshot.release())
+            if self._shard.careful and time.monotonic() - self._started > _CAREFUL_SECONDS:
+                self._shard.careful = False
+                self._unsaved.insist()
+        coming.cancel()
 
     async def _next_round(self) -> Round:
         coming = await self._rounds.next()
-        offsets = {part: self._progress.offsets[log_name(part)] for part in self._shown_logs}
+        # An idle shard would not otherwise learn that Redis has lost its commits.
+        await self._store.check_fence()
+        offsets = {part: self._progress.offsets[log_name(part)] for part in self._answers_for}
         if offsets != self._shown:
             await self._source.show_offsets(offsets)
             self._shown = offsets
         return coming
 
+    def _adoptions(self) -> list[Step]:
+        wanted, adopted = self._shared.serving.wanted(self._layout.job), self._shard.notes.adopted
+        return [[ADOPT, *version] for version in sorted(wanted.items() - adopted.items())]
+
     def _steps(self, due: Round) -> list[Step]:
         overfull = len(self._shard.holding) > _MOST_HELD
         release = (EVERYTHING, EVERYTHING) if overfull else due.release
-        steps = [(RELEASE, release), (TICK, due.tick)]
+        regrouped = due.caught_up and time.monotonic() - self._started > _REGROUP_SECONDS
+        regroup = [False] if regrouped and self._shard.notes.regrouping else None
+        steps = [(RELEASE, release), (REGROUP, regroup), (TICK, due.tick)]
         finished = [[FINISH, *result] for result in self._slow_jobs.take_results()]
         return [[kind, *details] for kind, details in steps if details] + finished
 
-    def _apply(self, fetched: Sequence[Fetched], steps: Sequence[Step]) -> None:
+    def _news(self) -> list[Alert]:
+        """Alerts on the shard's own losses."""
+        news = [
+            notices.loss("data_lost", *gone, "were deleted before they were read")
+            for gone in self._source.take_lost()
+        ]
+        while self._losses and datetime.now(UTC) - self._losses[0].time > notices.LOSS_STANDS:
+            alert = self._losses.pop(0)
+            news.append(notices.cleared(alert, f"an hour ago: {alert.evidence['summary']}"))
+        return news
+
+    def _apply(
+        self, fetched: Sequence[Fetched], steps: Sequence[Step], adoptions: Sequence[Step]
+    ) -> None:
+        began = time.thread_time()
+        self._take_steps(adoptions)
+        if adoptions:
+            starts = {part.log: part.start for part in reversed(fetched)}
+            self._announce([model for _, model, _ in adoptions], starts)
         for part in fetched:
             self._journal.add_read(part)
             self._shard.read(part.log, part.records)
             if part.records:
                 self._progress.sent[log_name(part.log)] = part.records[-1].timestamp or 0
+            if part.log in self._answers_for and part.log != self._layout.inbox(self._number):
+                self._tally.fetched(part)
             part.records.clear()  # freeing them costs least while they are still in the cache
+        self._take_steps(steps)
+        if fetched or any(kind in (RELEASE, FINISH) for kind, *_ in steps):
+            self._rounds.note_events()
+        effects = self._shard.effects
+        self._unsaved.add(
+            effects.events.total() + effects.forwarded_events, time.thread_time() - began
+        )
+
+    def _announce(self, models: Iterable[str], unread_from: Mapping[Log, int]) -> None:
+        offsets, now = self._source.offsets | dict(unread_from), datetime.now(UTC)
+        for model in models:
+            adoption = self._shard.adoption(model, offsets, now)
+            self._shard.effects.sent.append((ADOPTIONS.name, adoption))
+
+    def _take_steps(self, steps: Sequence[Step]) -> None:
         for kind, *details in steps:
             self._journal.add([kind, *details])
             getattr(self._shard, kind)(*details)
-        if fetched or any(kind == RELEASE for kind, *_ in steps):
-            self._rounds.note_events()
 
-    async def _commit(self, effects: Effects) -> None:
+    async def _commit(self, effects: Effects, progress: Progress | None = None) -> None:
         await asyncio.gather(*map(self._forward, effects.forwards, effects.forwards.values()))
-        messages = [sink.to_message(self._layout.topics, output) for output in effects.outputs]
-        episodes = {
-            output.episode: None if output.state == "cleared" else message.value
-            for output, message in zip(effects.outputs, messages, strict=True)
-            if isinstance(output, Alert) and output.source != "system"
-        }
-        offsets = {log_name(part): offset for part, offset in self._source.offsets.items()}
-        progress = Progress(offsets=offsets, sent=self._progress.sent)
+        topics, holding = self._layout.topics, self._shard.holding
+        messages = [sink.to_message(topics, output) for output in effects.outputs]
+        alerts = [
+            (o, m) for o, m in zip(effects.outputs, messages, strict=True) if isinstance(o, Alert)
+        ]
+        episodes = {a.episode: None if a.state == "cleared" else m.value for a, m in alerts}
+        messages += [sink.to_stream(topics, *event) for event in effects.sent]
+        progress = progress or Progress(
+            offsets={log_name(part): offset for part, offset in self._source.offsets.items()},
+            sent=self._progress.sent,
+            topics=self._layout.found,
+            arrivals=holding.arrivals,
+            released=holding.released(),
+        )
         steps = self._journal.take_uncommitted()
         entry = await self._store.commit(progress, steps, episodes, effects.views, messages)
         self._progress = progress
-        self._unsaved_events += effects.events
+        self._losses += [a for a, _ in alerts if a.kind.endswith("_lost") and a.state == "raised"]
+        self._tally.committed(effects)
         self._slow_jobs.start_outstanding()
         if messages:
             await self._relay(entry, messages)
@@ -214,60 +291,19 @@ class Runner:
     async def _forward(self, shard: int, values: Sequence[bytes]) -> None:
         # One at a time: the receiver drops whatever lies behind the furthest that it has seen.
         for value in values:
-            await self._producer.send_and_wait(self._inbox.topic, value, partition=shard)
+            await self._producer.send_and_wait(
+                self._layout.inbox(shard).topic, value, partition=shard
+            )
 
     async def _relay(self, entry: bytes, messages: Sequence[sink.Message]) -> None:
         await sink.publish(self._producer, messages)
         await self._store.mark_sent(entry)
 
-    def _losses(self, kind: str, consequence: str) -> list[Alert]:
-        lost, self._source.lost = self._source.lost, []
-        return [
-            _notice(
-                kind,
-                log_name(part),
-                (start, end),
-                f"offsets {start} to {end - 1} of {log_name(part)} {consequence}",
-            )
-            for part, start, end in lost
-        ]
-
-    def _snapshot_is_due(self) -> bool:
-        age, (youngest, oldest) = time.monotonic() - self._saved_at, _SNAPSHOT_AGES
-        if age < youngest or not self._journal or self._shared.one_snapshot.locked():
-            return False
-        return (
-            age > oldest
-            or self._unsaved_events > _LEAST_EVENTS + self._saved_bytes // _STATE_BYTES_PER_EVENT
-            or len(self._journal) > _LEAST_STEPS + self._saved_bytes // _STATE_BYTES_PER_STEP
-        )
-
     def _copy_state(self) -> tuple[dict[str, np.ndarray], int]:
-        state = self._shard.state() | {_STEP_INDEX: np.array([self._journal.cut()])}
-        self._unsaved_events, self._saved_at = 0, time.monotonic()
-        self._saved_bytes = sum(array.nbytes for array in state.values())
+        state = self._shard.state() | {STEP_INDEX: np.array([self._journal.cut()])}
+        self._unsaved.saved(sum(array.nbytes for array in state.values()))
         return snapshots.copied(state), self._store.commits
 
     async def _save(self, state: Mapping[str, np.ndarray], commits: int) -> None:
-        await self._store.save_snapshot(state, commits, int(state[_STEP_INDEX][0]))
-
-
-def _notice(kind: str, subject: str, identity: object, summary: str) -> Alert:
-    """A system alert for something that has happened and cannot clear."""
-    log.error("%s.", summary[0].upper() + summary[1:])
-    episode, now = stable_id(kind, subject, identity), datetime.now(UTC)
-    return Alert(
-        id=episode,
-        episode=episode,
-        source="system",
-        kind=kind,
-        state="raised",
-        severity="high",
-        subject=subject,
-        time=now,
-        onset=now,
-        confidence=1,
-        evidence={"summary": summary},
-        model=ModelVersion(name="none", version="0"),
-        topology_version=0,
-    )
+        await self._store.save_snapshot(state, commits, int(state[STEP_INDEX][0]))
+        self._tally.status.snapshot = time.time()

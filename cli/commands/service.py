@@ -13,18 +13,27 @@ commands = typer.Typer()
 
 @commands.command()
 def worker(
-    kafka: Kafka = None, redis: Redis = None, prefix: Prefix = None, models: Models = None
+    kafka: Kafka = None,
+    redis: Redis = None,
+    prefix: Prefix = None,
+    models: Models = None,
+    streams: Annotated[
+        list[str] | None,
+        typer.Option("--stream", metavar="NAME", help="Serve only this one. May be repeated."),
+    ] = None,
 ) -> None:
     """Turn the topics' events into alerts. Start as many as the load needs."""
     # The matrices are small, and idle BLAS threads spin: they doubled the CPU of a sweep.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     import asyncio
 
-    from gridwarden.cli.printing import log_to_stderr
+    from gridwarden.streams.logs import start_logging
     from gridwarden.streams.settings import load_settings
 
-    settings = load_settings(kafka=kafka, redis=redis, prefix=prefix, models=models)
-    log_to_stderr("%(asctime)s %(levelname)s %(message)s", settings.log_level)
+    settings = load_settings(
+        kafka=kafka, redis=redis, prefix=prefix, models=models, streams=streams
+    )
+    start_logging(settings)
     from gridwarden.agents.live.worker import serve
 
     asyncio.run(serve(settings))

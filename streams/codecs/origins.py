@@ -48,12 +48,12 @@ def dead_letters(traced: pa.Table, rejections: Sequence[Rejection]) -> list[Dead
     letters = []
     for event, rejection in zip(to_dicts(in_calendar(traced)), rejections, strict=True):
         topic, partition, position = event.pop(TOPIC), event.pop(PARTITION), event.pop(POSITION)
-        del event[SENT]
+        sent = event.pop(SENT)  # tells apart the records of a topic that was made anew
         row = position & ROW_MASK
         payload = json.dumps(event, default=str).encode() if row else event[BYTES]
         letters.append(
             DeadLetter(
-                id=stable_id(topic, partition, position),
+                id=stable_id(topic, partition, position, sent),
                 topic=topic,
                 partition=partition,
                 offset=position >> ROW_BITS,

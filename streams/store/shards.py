@@ -8,7 +8,7 @@ import json
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
@@ -17,6 +17,7 @@ from redis.asyncio import Redis
 
 from gridwarden.events.errors import GridwardenError
 from gridwarden.events.outputs import Alert
+from gridwarden.streams.cluster import Topic
 from gridwarden.streams.sink import Message
 from gridwarden.streams.store import snapshots
 
@@ -66,6 +67,18 @@ class Progress(BaseModel):
 
     offsets: dict[str, int] = {}
     sent: dict[str, int] = {}
+    topics: dict[str, Topic] = {}
+    """As they were when those offsets were read."""
+    arrivals: int = 0
+    released: int = 0
+    """Of the events that were held to be put in order."""
+
+
+class Surveyed(NamedTuple):
+    progress: Progress
+    commits: int
+    unsent: int
+    pulse: list[int] | None
 
 
 @dataclass
@@ -76,12 +89,44 @@ class Stored:
     open_alerts: list[Alert]
 
 
+def _tag(prefix: str, job: str, shard: int) -> str:
+    """One hash tag for each shard lets a script reach all of its keys on a cluster."""
+    return f"{{{prefix}:{job}:{shard}}}"
+
+
+async def stored_shards(redis: Redis, prefix: str, job: str) -> int:
+    """How many shards a job's state is divided into; 0 if it has none yet."""
+    return int(await redis.hget(f"{_tag(prefix, job, 0)}:head", "shards") or 0)
+
+
+async def survey(redis: Redis, prefix: str, job: str, shards: int) -> list[Surveyed]:
+    async with redis.pipeline(transaction=False) as asked:
+        for tag in (_tag(prefix, job, number) for number in range(shards)):
+            asked.hmget(f"{tag}:head", ["progress", "commits"])
+            asked.xlen(f"{tag}:outbox")
+            asked.get(f"{tag}:pulse")
+        answers = iter(await asked.execute())
+    return [
+        Surveyed(
+            Progress.model_validate_json(progress or "{}"),
+            int(commits or 0),
+            unsent,
+            json.loads(pulse or "null"),
+        )
+        for (progress, commits), unsent, pulse in zip(answers, answers, answers, strict=True)
+    ]
+
+
+def unread(ends: Mapping[str, int], shards: Iterable[Surveyed]) -> list[str]:
+    """The logs that these shards have not read up to those ends."""
+    offsets = {name: at for shard in shards for name, at in shard.progress.offsets.items()}
+    return [name for name, end in ends.items() if offsets.get(name, 0) < end]
+
+
 class ShardStore:
     def __init__(self, redis: Redis, prefix: str, job: str, shard: int, shards: int) -> None:
         self._redis, self._shards = redis, shards
-        # One hash tag for each shard lets a script reach all of its keys on a cluster.
-        self._tags = [f"{{{prefix}:{job}:{number}}}" for number in range(shards)]
-        self._tag = self._tags[shard]
+        self._prefix, self._job, self._tag = prefix, job, _tag(prefix, job, shard)
         self._head, self._journal, self._episodes, self._outbox = (
             f"{self._tag}:{name}" for name in ("head", "journal", "episodes", "outbox")
         )
@@ -111,8 +156,8 @@ class ShardStore:
             )
         if int(shards) != self._shards:
             raise GridwardenError(
-                f"{self._tag} was stored as one of {int(shards)} shards, but its internal topic "
-                f"now has {self._shards} partitions. Restore that count, or use a new prefix."
+                f"{self._tag} was stored as one of {int(shards)} shards, not of {self._shards}. "
+                "Restore the whole of a backup, or use a new prefix."
             )
         manifest = snapshots.Manifest.model_validate_json(snapshot) if snapshot else None
         self.commits, self._snapshot_key = int(commits), manifest.key if manifest else ""
@@ -144,8 +189,9 @@ class ShardStore:
         return entry
 
     async def check_fence(self) -> None:
-        head = await self._redis.hmget(self._head, ["epoch", "commits"])
-        if head != [self._epoch.encode(), b"%d" % self.commits]:
+        before = self.commits  # a commit may be under way
+        epoch, commits = await self._redis.hmget(self._head, ["epoch", "commits"])
+        if epoch != self._epoch.encode() or int(commits or 0) < before:
             raise FencedError
 
     async def unsent(self) -> list[tuple[bytes, list[Message]]]:
@@ -182,14 +228,6 @@ class ShardStore:
     async def share_pulse(self, pulse: Iterable[int]) -> None:
         await self._redis.set(f"{self._tag}:pulse", json.dumps(list(pulse)))
 
-    async def survey(self) -> tuple[list[Progress], list[list[int]]]:
-        """Every shard's progress, and the pulses of those that have one."""
-        async with self._redis.pipeline(transaction=False) as survey:
-            for tag in self._tags:
-                survey.hget(f"{tag}:head", "progress")
-                survey.get(f"{tag}:pulse")
-            answers = await survey.execute()
-        return (
-            [Progress.model_validate_json(progress or "{}") for progress in answers[::2]],
-            [json.loads(pulse) for pulse in answers[1::2] if pulse],
-        )
+    async def survey(self) -> list[Surveyed]:
+        """Of all the job's shards."""
+        return await survey(self._redis, self._prefix, self._job, self._shards)

@@ -1,7 +1,11 @@
 """How the pipeline is doing, as any process can read it from Redis."""
 
+from collections.abc import Iterable
+
 from pydantic import BaseModel
 from redis.asyncio import Redis
+
+from gridwarden.streams.store.leases import owners_key, workers_key
 
 LATENCY_BUCKETS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300)
 
@@ -23,6 +27,8 @@ class ShardStatus(BaseModel):
     lag_seconds: float = 0
     last_event: float | None = None
     """When it last read a record of its streams."""
+    heard: dict[str, float] = {}
+    """The same for each stream."""
     latency_counts: list[int] = [0] * (len(LATENCY_BUCKETS) + 1)
     """Records by the time from Kafka's timestamp to the commit; the last is for any longer."""
     latency_sum: float = 0
@@ -34,7 +40,7 @@ class ShardStatus(BaseModel):
 
 class Status(BaseModel):
     now: float
-    """By Redis's clock, which the shards' times are by too."""
+    """By Redis's clock. The shards' times are by their workers'."""
     workers: list[str]
     shards: list[ShardStatus]
 
@@ -42,8 +48,8 @@ class Status(BaseModel):
 async def read_status(redis: Redis, prefix: str) -> Status:
     async with redis.pipeline(transaction=False) as asked:
         asked.time()
-        asked.zrange(f"{{{prefix}}}:workers", 0, -1, withscores=True)
-        asked.hgetall(f"{{{prefix}}}:owners")
+        asked.zrange(workers_key(prefix), 0, -1, withscores=True)
+        asked.hgetall(owners_key(prefix))
         asked.hgetall(status_key(prefix))
         (seconds, microseconds), leases, owners, reports = await asked.execute()
     now = seconds + microseconds / 1e6
@@ -54,6 +60,16 @@ async def read_status(redis: Redis, prefix: str) -> Status:
         shard.owner = owner if owner in workers else None
         shards.append(shard)
     return Status(now=now, workers=workers, shards=shards)
+
+
+async def write_status(redis: Redis, prefix: str, shards: Iterable[ShardStatus]) -> None:
+    if reports := {f"{each.job}:{each.shard}": each.model_dump_json() for each in shards}:
+        await redis.hset(status_key(prefix), mapping=reports)  # type: ignore[arg-type]
+
+
+async def last_status(redis: Redis, prefix: str, blank: ShardStatus) -> ShardStatus:
+    report = await redis.hget(status_key(prefix), f"{blank.job}:{blank.shard}")
+    return ShardStatus.model_validate_json(report) if report else blank
 
 
 def status_key(prefix: str) -> str:
