@@ -64,7 +64,11 @@ def _as_text(attributes: object) -> object:
     return texts
 
 
-Attributes = Annotated[dict[str, str], Field(max_length=MAX_ATTRIBUTES), BeforeValidator(_as_text)]
+Attributes = Annotated[
+    dict[str, str],
+    Field(max_length=MAX_ATTRIBUTES),
+    BeforeValidator(_as_text, json_schema_input_type=dict[str, str | float | bool | None] | None),
+]
 """An event's free columns: text, numbers or flags, all kept as text. Nulls are left out."""
 Identifier = Annotated[str, StringConstraints(min_length=1, max_length=MAX_ID_LENGTH)]
 Time = Annotated[AwareDatetime, AfterValidator(_from_a_set_clock)]

@@ -108,6 +108,8 @@ class Assessment(StepAssessment):
     """The answer to a command. For a sheet, the verdict is that of its worst step."""
 
     id: str
+    key: str = ""
+    """Follows from the whole command, and so tells apart those that share a `command_id`."""
     command_id: str
     grid_id: str
     time: AwareDatetime

@@ -1,0 +1,120 @@
+"""Kafka and Redis as the routes use them: with an answer or a refusal within seconds."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from redis import RedisError
+
+from gridwarden.console.documents import Heartbeat, now
+from gridwarden.console.lanes import KAFKA_SECONDS, Lane
+from gridwarden.console.metrics import Traffic
+from gridwarden.console.users import Users
+from gridwarden.events.errors import UnreachableError
+from gridwarden.streams.cluster import Cluster
+from gridwarden.streams.outages import Outage
+from gridwarden.streams.settings import Settings
+from gridwarden.streams.store.connection import address, connect, views_key
+from gridwarden.streams.store.status import ShardStatus, Status, read_status
+
+Answer = TypeVar("Answer")
+REDIS_SECONDS = 3
+_LOOK_SECONDS = 2
+_SILENT_SECONDS, _BEHIND_SECONDS = 15, 30
+
+
+def is_served(shard: ShardStatus, status: Status) -> bool:
+    return shard.owner is not None and status.now - shard.reported < _SILENT_SECONDS
+
+
+class Backend:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.users = settings, Users(settings.console.users)
+        self.redis, self.traffic = connect(settings), Traffic()
+        self.status: Status | None = None
+        """As of the last look. None while Redis is away."""
+        self.kafka_answers: bool | None = None
+        """None before the first look."""
+        self.stopping = asyncio.Event()
+        self._cluster = Cluster(settings)
+        self._redis_outage = Outage(f"Redis at {address(self.redis)}")
+        self._redis_turns = asyncio.Semaphore(32)
+        self._lanes: dict[str, Lane] = {}
+
+    async def read(self, reader: Callable[..., Awaitable[Answer]], *arguments: Any) -> Answer:
+        """Call a reader of the store, whose first arguments are Redis and the prefix."""
+        try:
+            async with asyncio.timeout(REDIS_SECONDS), self._redis_turns:
+                answer = await reader(self.redis, self.settings.prefix, *arguments)
+        except (RedisError, OSError) as error:
+            self._redis_outage.failed(str(error) or "no answer")
+            raise UnreachableError("Redis does not answer") from None
+        self._redis_outage.worked()
+        return answer
+
+    async def view(self, job: str, *names: str) -> list[bytes | None]:
+        """These of a job's views, as one commit left them."""
+        return await self.read(lambda redis, prefix: redis.hmget(views_key(prefix, job), names))
+
+    async def views(self, job: str, kind: str) -> dict[str, bytes]:
+        """A job's views `KIND:NAME`, by name."""
+
+        async def scan(redis: Any, prefix: str) -> dict[str, bytes]:
+            found = redis.hscan_iter(views_key(prefix, job), f"{kind}:*", 1000)
+            return {name.decode().partition(":")[2]: view async for name, view in found}
+
+        return await self.read(scan)
+
+    def require_kafka(self) -> None:
+        if self.kafka_answers is False:
+            raise UnreachableError("Kafka does not answer")
+
+    def lane(self, stream: str) -> Lane:
+        self.require_kafka()
+        if stream not in self._lanes:
+            self._lanes[stream] = Lane(self.settings, stream)
+        return self._lanes[stream]
+
+    async def look_at_redis(self) -> None:
+        try:
+            self.status = await self.read(read_status)
+        except UnreachableError:
+            self.status = None
+
+    async def look_at_kafka(self) -> None:
+        try:
+            await asyncio.to_thread(self._cluster.metadata, KAFKA_SECONDS - 1)
+        except UnreachableError:
+            self.kafka_answers = False
+        else:
+            self.kafka_answers = True
+            self._cluster.outage.worked()
+
+    async def keep(self, look: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            await look()
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    def heartbeat(self) -> Heartbeat:
+        status = self.status or Status(now=0, workers=[], shards=[])
+        unserved = [shard for shard in status.shards if not is_served(shard, status)]
+        lag = max((shard.lag_seconds for shard in status.shards), default=0)
+        problems = ["Kafka does not answer."] if self.kafka_answers is False else []
+        if self.status is None:
+            problems.append("Redis does not answer.")
+        elif not status.workers:
+            problems.append("No worker is running.")
+        elif unserved:
+            jobs = ", ".join(sorted({shard.job for shard in unserved}))
+            problems.append(f"No worker is serving some of: {jobs}.")
+        elif lag > _BEHIND_SECONDS:
+            problems.append(f"The workers are {lag:,.0f} s behind.")
+        return Heartbeat(
+            now=now(),
+            kafka=bool(self.kafka_answers),
+            redis=self.status is not None,
+            workers=len(status.workers),
+            unserved=len(unserved),
+            lag_seconds=lag,
+            problems=problems,
+        )

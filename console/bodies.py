@@ -1,0 +1,107 @@
+"""A request's list of events, checked exactly as a worker checks a topic's records."""
+
+import codecs
+
+import numpy as np
+import pyarrow as pa
+from fastapi import HTTPException
+from numba import njit
+from pydantic import ValidationError
+
+from gridwarden.console.lanes import Checked
+from gridwarden.events.base import Event, describe
+from gridwarden.events.columns import arrow_schema
+from gridwarden.events.errors import InputError
+from gridwarden.streams.codecs import arrow_records, json_records
+from gridwarden.streams.topics import TOPOLOGY, Stream, stream_of_change
+
+MOST_BODY_BYTES = arrow_records.MAX_BYTES
+_MOST_EVENTS = 10_000
+# A body of bad events is refused after this many, however long it is.
+_READ_AT_ONCE = 8192
+_SPACE = b" \t\r\n"
+
+
+def most_events(stream: Stream) -> int:
+    return arrow_records.MAX_ROWS if stream.takes_arrow else _MOST_EVENTS
+
+
+@njit(cache=True, nogil=True)
+def _bounds(text: np.ndarray, most: int) -> np.ndarray:
+    """Where each item of a JSON list starts and ends; it stops after `most`.
+
+    Only the commas between items are found here. Whether an item is JSON is for its reader.
+    """
+    bounds = np.empty((most, 2), np.int32)
+    count, depth, start, at, last = 0, 0, 1, 1, len(text) - 1
+    while count < most:
+        if at >= last or (text[at] == ord(",") and depth == 0):
+            end = min(at, last)
+            while start < end and _is_space(text[start]):
+                start += 1
+            while start < end and _is_space(text[end - 1]):
+                end -= 1
+            bounds[count] = start, end
+            count += 1
+            if at >= last:
+                break
+            start = at + 1
+        elif text[at] == ord('"'):
+            at += 1
+            while at < last and text[at] != ord('"'):
+                at += 2 if text[at] == ord("\\") else 1
+        else:
+            # Setting this bit turns a square bracket into its brace.
+            brace = text[at] | 32
+            depth += (brace == ord("{")) - (brace == ord("}"))
+        at += 1
+    return bounds[:count]
+
+
+@njit(cache=True)
+def _is_space(byte: int) -> bool:
+    return byte == 32 or byte == 10 or byte == 13 or byte == 9
+
+
+def _items(stream: Stream, body: bytes) -> list[bytes]:
+    text = body.removeprefix(codecs.BOM_UTF8).strip(_SPACE)
+    if not (text.startswith(b"[") and text.endswith(b"]")):
+        raise InputError("the body must be a JSON list of events in UTF-8, as in [{...}, {...}]")
+    bounds = _bounds(np.frombuffer(text, np.uint8), most_events(stream) + 1)
+    if len(bounds) > most_events(stream):
+        raise HTTPException(413, f"a request may have {most_events(stream):,} {stream.name}")
+    items = [text[start:end] for start, end in zip(*bounds.T.tolist(), strict=True)]
+    return [] if items == [b""] else items
+
+
+def _refused(stream: Stream, position: int, detail: str) -> InputError:
+    return InputError(f"event {position} of {stream.name}: {detail}")
+
+
+def _event(stream: Stream, position: int, item: bytes) -> Event:
+    target = stream_of_change(item) if stream is TOPOLOGY else stream
+    if len(item) > target.max_bytes:
+        raise _refused(stream, position, f"{len(item):,} bytes; it may have {target.max_bytes:,}")
+    try:
+        return target.model.model_validate_json(item, strict=True)
+    except ValidationError as error:
+        raise _refused(stream, position, describe(error)) from None
+
+
+def events_in(stream: Stream, body: bytes) -> Checked:
+    """Raises InputError at the first invalid event."""
+    if not stream.takes_arrow:
+        return [_event(stream, *item) for item in enumerate(_items(stream, body))]
+    if body.startswith((arrow_records.STREAM_MAGIC, arrow_records.FILE_MAGIC)):
+        try:
+            return arrow_records.conform(stream.model, arrow_records.read(stream.model, body))
+        except OverflowError as error:
+            raise HTTPException(413, str(error)) from None
+    items, tables = _items(stream, body), [arrow_schema(stream.model).empty_table()]
+    for start in range(0, len(items), _READ_AT_ONCE):
+        some = items[start : start + _READ_AT_ONCE]
+        table, _, rejections = json_records.read(stream.model, some, stream.max_bytes)
+        for position, _, detail in rejections:
+            raise _refused(stream, start + position, detail)
+        tables.append(table)
+    return pa.concat_tables(tables)
