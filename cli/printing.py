@@ -2,12 +2,15 @@
 
 import logging
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from gridwarden.events.dispatch import Assessment
+from gridwarden.events.incidents import Incident
 from gridwarden.events.outputs import Alert, DeadLetter, Output, Verdict
+from gridwarden.streams.logs import inert
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -17,17 +20,11 @@ _HEADINGS: dict[type[Output], dict[str, int]] = {
     Alert: {"Time (UTC)": 19, "State": 7, "Severity": 8, "Kind": 13, "Subject": 12, "Evidence": 0},
     Verdict: {"Time (UTC)": 19, "Subject": 12, "Verdict": 13, "Chance": 6, "Evidence": 0},
     Assessment: {"Time (UTC)": 19, "Command": 10, "Step": 22, "Verdict": 13, "Reasons": 0},
+    Incident: {"Time (UTC)": 19, "State": 7, "Priority": 8, "Affected": 8, "Incident": 0},
     DeadLetter: {"Topic": 20, "Position": 14, "Reason": 9, "Detail": 0},
 }
 _STYLES = {"critical": "bold red", "high": "red", "medium": "yellow", "low": "cyan"}
 _STYLES |= {"dangerous": "bold red", "risky": "yellow", "safe": "green"}
-
-
-def inert(text: str) -> str:
-    """Text from events must not move the cursor or forge a line."""
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def tell(text: str) -> None:
@@ -44,6 +41,10 @@ def _cells(result: Any) -> tuple[list[str], str]:
         position = [result.partition, result.offset, *([] if result.row is None else [result.row])]
         return [result.topic, ":".join(map(str, position)), result.reason, result.detail], ""
     time = f"{result.time:%Y-%m-%d %H:%M:%S}"
+    if isinstance(result, Incident):
+        state = "active" if result.active else "merged" if result.merged_into else "over"
+        cells = [time, state, result.priority, f"{result.affected:,}", result.title]
+        return cells, _STYLES[result.priority] if result.active else "green"
     if isinstance(result, Assessment):
         asked = f"{result.operation} {result.device}" if result.device else "sheet"
         cells = [time, result.command_id, asked, result.verdict, " ".join(result.reasons)]
@@ -63,13 +64,51 @@ def _print_row(console: "Console", cells: Iterable[str], widths: Iterable[int], 
 
 
 @cache
-def _table_of(kind: type[Output]) -> "Console":
-    """The terminal, with the headings printed before the first row."""
+def _terminal() -> "Console":
     from rich.console import Console
 
-    console = Console()
-    _print_row(console, _HEADINGS[kind], _HEADINGS[kind].values(), "bold")
-    return console
+    return Console()
+
+
+@cache
+def _table_of(kind: type[Output]) -> "Console":
+    """The terminal, with the headings printed before the first row."""
+    _print_row(_terminal(), _HEADINGS[kind], _HEADINGS[kind].values(), "bold")
+    return _terminal()
+
+
+Progress = Callable[[str, float], None]
+"""Takes what is being done, and the share of it that is."""
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A bar below all else that is printed, if standard error is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda doing, share: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        console=_terminal() if sys.stdout.isatty() else Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+    )
+    task = bar.add_task("Starting", total=1)
+
+    def update(doing: str, share: float) -> None:
+        if share < bar.tasks[task].completed:
+            bar.reset(task)
+        bar.update(task, description=inert(doing), completed=share)
+
+    with bar:
+        yield update
 
 
 def show(results: Iterable[Output]) -> None:

@@ -1,12 +1,11 @@
-"""Events in and alerts out: `publish`, `subscribe` and `replay`."""
+"""Events in and alerts out: `publish` and `subscribe`."""
 
-from collections import Counter
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import typer
 
-from gridwarden.cli.options import Inputs, Kafka, Models, Prefix, grouped
+from gridwarden.cli.options import Inputs, Kafka, Prefix, grouped
 from gridwarden.events.errors import InputError
 
 commands = typer.Typer()
@@ -16,19 +15,22 @@ commands = typer.Typer()
 @grouped
 def publish(inputs: Inputs, kafka: Kafka = None, prefix: Prefix = None) -> None:
     """Send files of events to Kafka, in order of time."""
-    from gridwarden.agents.replay import in_batches
-    from gridwarden.cli.loading import load, tables
-    from gridwarden.cli.printing import log_to_stderr, tell
+    from gridwarden.cli.loading import open_feed
+    from gridwarden.cli.printing import log_to_stderr, progress_bar, tell
     from gridwarden.streams import Client
 
     log_to_stderr()
-    with Client(kafka, prefix=prefix) as client:
-        loaded = load(inputs, datetime.now(UTC).replace(second=0, microsecond=0))
-        for batch, _ in in_batches(tables(loaded, inputs)):
-            for name, table in batch.items():
-                client.publish(name, table)
-    for name, each in loaded.items():
-        tell(f"{name}: {each.table.num_rows:,} published, {each.rejected:,} rejected")
+    now, sent = datetime.now(UTC).replace(second=0, microsecond=0), 0
+    with (
+        Client(kafka, prefix=prefix) as client,
+        progress_bar() as progress,
+        open_feed(inputs, now, lambda path, done, size: progress(path, done / (size or 1))) as feed,
+    ):
+        for batch in feed:
+            progress("Publishing", sent / max(feed.total, 1))
+            sent += sum(client.publish(name, table) for name, table in batch.items())
+    for name, counts in feed.counts.items():
+        tell(f"{name}: {counts.read - counts.rejected:,} published, {counts.rejected:,} rejected")
 
 
 @commands.command()
@@ -64,38 +66,3 @@ def subscribe(
             follow = client.verdicts if verdicts else client.dead_letters
         only = {"sources": source} if source else {}
         show_live(follow(from_start=from_start, timeout=timeout, **only))
-
-
-@commands.command()
-@grouped
-def replay(
-    inputs: Inputs,
-    verdicts: Annotated[
-        bool, typer.Option("--verdicts", help="Print each event's verdict instead of alerts.")
-    ] = False,
-    models: Models = None,
-) -> None:
-    """Run files of events through the processors, with no Kafka or Redis."""
-    from gridwarden.agents import replay as history
-    from gridwarden.cli.loading import load, tables
-    from gridwarden.cli.printing import show, tell
-    from gridwarden.streams.settings import load_settings
-
-    settings, loaded = load_settings(models=models), load(inputs)
-    read = {name: each.table.num_rows + each.rejected for name, each in loaded.items()}
-    repeated: Counter[str] = Counter()
-    raised: Counter[str] = Counter()
-    for outcome in history.replay(tables(loaded, inputs), settings):
-        show(outcome.verdicts if verdicts else outcome.alerts)
-        for name, rejections in outcome.rejections.items():
-            loaded[name].reject(rejections)
-        repeated += outcome.repeats
-        raised.update(alert.kind for alert in outcome.alerts if alert.state == "raised")
-    for name, each in loaded.items():
-        used = read[name] - repeated[name] - each.rejected
-        tell(
-            f"{name}: {read[name]:,} read, {used:,} used, {repeated[name]:,} repeated, "
-            f"{each.rejected:,} rejected"
-        )
-    episodes = ", ".join(f"{count:,} {kind}" for kind, count in raised.most_common())
-    tell(f"episodes: {episodes or 'none'}")

@@ -1,0 +1,117 @@
+"""The history that a command was given: files, a recording, or a range of the topics."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gridwarden.agents.processor import Batch, Outcome
+from gridwarden.agents.replay import Replay, Results
+from gridwarden.cli.loading import Counts, Feed, open_feed
+from gridwarden.cli.printing import Progress
+from gridwarden.cli.sources import Sources, span_of
+from gridwarden.events.columns import Rejection
+from gridwarden.events.errors import InputError
+from gridwarden.streams.settings import Settings
+from gridwarden.streams.topics import GRIDS, LABELS, STREAMS
+
+if TYPE_CHECKING:
+    from gridwarden.agents.replay.served import Served
+
+Reject = Callable[[str, Iterable[Rejection]], None]
+"""Reports and counts rows of a batch, by their stream and their positions in its table."""
+
+
+@dataclass
+class History:
+    streams: list[str]
+    total: int
+    """How many events the batches hold."""
+    counts: dict[str, Counts]
+    read: Callable[[], Iterable[tuple[Batch, Reject]]]
+    """May be called again."""
+    served: Callable[[Collection[str]], "Served | None"] = lambda replaced: None
+    """The versions that served live, but for the models named."""
+    repeated: Counter[str] = field(default_factory=Counter)
+
+    def batches(self, doing: str, progress: Progress) -> Iterator[tuple[Batch, Reject]]:
+        done = 0
+        for batch, reject in self.read():
+            progress(doing, done / max(self.total, 1))
+            yield batch, reject
+            done += sum(map(len, batch.values()))
+
+    def play(self, run: Replay, progress: Progress) -> Iterator[Results]:
+        for batch, reject in self.batches("Replaying", progress):
+            for results in run.feed(batch):
+                yield results
+                self.account(results, reject)
+        yield run.close()
+
+    def account(self, outcome: Outcome, reject: Reject) -> None:
+        for name, rejections in outcome.rejections.items():
+            reject(name, rejections)
+        self.repeated += outcome.repeats
+
+    def summary(self, name: str) -> str:
+        counts, repeated = self.counts[name], self.repeated[name]
+        return (
+            f"{name}: {counts.read:,} read, {counts.read - repeated - counts.rejected:,} used, "
+            f"{repeated:,} repeated, {counts.rejected:,} rejected"
+        )
+
+
+def named_files(sources: Sources) -> dict[str, list[str]]:
+    """By option."""
+    options = ["grid" if name == GRIDS.name else name for name in STREAMS]
+    return {name: getattr(sources, name) for name in options if getattr(sources, name)}
+
+
+@contextmanager
+def open_history(sources: Sources, settings: Settings, progress: Progress) -> Iterator[History]:
+    files, span = (
+        named_files(sources).keys(),
+        span_of(sources.since, sources.until, sources.timezone),
+    )
+    recorded = sources.recording or span.since or span.until or sources.kafka
+    if not (files or recorded):
+        raise InputError(
+            "name a file with --readings or another option of --help, a --recording, or a range "
+            "of the topics with --since and --until"
+        )
+    if recorded and (files - {LABELS.name} or sources.nominal_voltage or sources.wiring):
+        raise InputError(
+            "files are replayed whole and by themselves: only --labels goes with --recording, "
+            "--kafka, --since or --until"
+        )
+    with ExitStack() as stack:
+        feed: Feed | None = None
+        if files:
+            feed = stack.enter_context(
+                open_feed(
+                    sources, None, lambda path, done, size: progress(path, done / (size or 1))
+                )
+            )
+        if feed and not recorded:
+            batches = feed
+            yield History(
+                feed.streams, feed.total, feed.counts, lambda: ((b, b.reject) for b in batches)
+            )
+            return
+        from gridwarden.cli.recordings import Recorded, record
+        from gridwarden.streams.recording.reader import Recording
+
+        folder = sources.recording
+        if folder is None:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gridwarden-")))
+            record(settings, folder, span, progress)
+        source = Recorded(stack.enter_context(closing(Recording(folder, span))), feed, progress)
+        rows = source.recording.rows
+        if all(STREAMS[name].change_types for name in rows):
+            where = sources.recording or f"Kafka at {settings.kafka}"
+            when = " in that range" if span.since or span.until else ""
+            raise InputError(f"{where} has no usable events{when}")
+        yield History(list(rows), sum(rows.values()), source.counts, source.read, source.served)

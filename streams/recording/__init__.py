@@ -1,0 +1,1 @@
+"""Topics saved as Parquet, and read back in order of event time."""
