@@ -13,13 +13,23 @@ from fastapi.staticfiles import StaticFiles
 from starlette.requests import ClientDisconnect
 
 from gridwarden.console.backend import Backend
+from gridwarden.console.feed import Feed
 from gridwarden.console.guard import Guard, log
-from gridwarden.console.routes import contracts, health, models, plant, publishing, session
+from gridwarden.console.routes import (
+    actions,
+    contracts,
+    health,
+    history,
+    models,
+    plant,
+    publishing,
+    session,
+)
 from gridwarden.events.errors import GridwardenError, InputError
 from gridwarden.streams.settings import Settings
 
 STATIC = Path(__file__).with_name("static")
-_MODULES = session, publishing, plant, models, health, contracts
+_MODULES = session, publishing, history, actions, plant, models, health, contracts
 _MOST_DETAIL = 1000
 
 
@@ -39,12 +49,13 @@ async def _unavailable(_: Request, error: Exception) -> JSONResponse:
 
 def create_app(settings: Settings) -> FastAPI:
     backend = Backend(settings)
+    feed = Feed(backend)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         await backend.look_at_redis()
         chores = backend.keep(backend.look_at_redis), backend.keep(backend.look_at_kafka)
-        tasks = list(map(asyncio.create_task, chores))
+        tasks = list(map(asyncio.create_task, (*chores, feed.watch())))
         yield
         for task in tasks:
             task.cancel()
@@ -68,7 +79,7 @@ def create_app(settings: Settings) -> FastAPI:
             GridwardenError: _unavailable,
         },
     )
-    app.state.backend = backend
+    app.state.backend, app.state.feed = backend, feed
     app.add_middleware(Guard, open=not settings.console.users, traffic=backend.traffic)
     for module in _MODULES:
         for routes in module.ROUTERS:

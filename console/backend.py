@@ -9,12 +9,14 @@ from redis import RedisError
 from gridwarden.console.documents import Heartbeat, now
 from gridwarden.console.lanes import KAFKA_SECONDS, Lane
 from gridwarden.console.metrics import Traffic
+from gridwarden.console.streaming import Seats
 from gridwarden.console.users import Users
 from gridwarden.events.errors import UnreachableError
 from gridwarden.streams.cluster import Cluster
 from gridwarden.streams.outages import Outage
 from gridwarden.streams.settings import Settings
 from gridwarden.streams.store.connection import address, connect, views_key
+from gridwarden.streams.store.history import History
 from gridwarden.streams.store.status import ShardStatus, Status, read_status
 
 Answer = TypeVar("Answer")
@@ -31,26 +33,33 @@ class Backend:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.users = settings, Users(settings.console.users)
         self.redis, self.traffic = connect(settings), Traffic()
+        self.history = History(self.redis, settings)
+        self.subscribers, self.exports = Seats(200, "streams of events"), Seats(4, "exports")
+        self.traffic.subscribers.set_function(lambda: self.subscribers.taken)
         self.status: Status | None = None
         """As of the last look. None while Redis is away."""
         self.kafka_answers: bool | None = None
         """None before the first look."""
-        self.stopping = asyncio.Event()
+        self.stopping = False
         self._cluster = Cluster(settings)
         self._redis_outage = Outage(f"Redis at {address(self.redis)}")
         self._redis_turns = asyncio.Semaphore(32)
         self._lanes: dict[str, Lane] = {}
 
-    async def read(self, reader: Callable[..., Awaitable[Answer]], *arguments: Any) -> Answer:
-        """Call a reader of the store, whose first arguments are Redis and the prefix."""
+    async def ask(self, reader: Callable[..., Awaitable[Answer]], *arguments: Any) -> Answer:
+        """Call something that uses Redis."""
         try:
             async with asyncio.timeout(REDIS_SECONDS), self._redis_turns:
-                answer = await reader(self.redis, self.settings.prefix, *arguments)
+                answer = await reader(*arguments)
         except (RedisError, OSError) as error:
             self._redis_outage.failed(str(error) or "no answer")
             raise UnreachableError("Redis does not answer") from None
         self._redis_outage.worked()
         return answer
+
+    async def read(self, reader: Callable[..., Awaitable[Answer]], *arguments: Any) -> Answer:
+        """Call a reader whose first arguments are Redis and the prefix."""
+        return await self.ask(reader, self.redis, self.settings.prefix, *arguments)
 
     async def view(self, job: str, *names: str) -> list[bytes | None]:
         """These of a job's views, as one commit left them."""

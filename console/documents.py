@@ -2,7 +2,7 @@
 
 import secrets
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
@@ -10,7 +10,7 @@ from gridwarden.agents.learning.catalog import Ruling
 from gridwarden.events.base import Identifier, Time
 from gridwarden.events.console import Role
 from gridwarden.events.dispatch import Command
-from gridwarden.events.learning import Decision, ModelName
+from gridwarden.events.learning import Decision, ModelName, Task
 from gridwarden.streams.store.status import Status
 
 
@@ -52,6 +52,22 @@ class Question(Command):
 
     command_id: Identifier = Field(default_factory=new_id)
     time: Time = Field(default_factory=now)
+
+
+class Act(Document):
+    model_config = ConfigDict(extra="forbid")
+
+    id: Identifier = Field(default_factory=new_id)
+    """Give one to make a retry harmless."""
+    action: Literal["acknowledge", "shelve", "unshelve", "comment", "confirm", "correct"]
+    text: str | None = Field(None, max_length=1000)
+    """The comment, or the reason for any other action."""
+    until: Time | None = None
+    """When a shelf ends."""
+    task: Task | None = None
+    """Which of the incident's `claims` is confirmed or corrected; by default the first."""
+    label: Identifier | None = None
+    """What a correction says is true."""
 
 
 class Choice(Document):

@@ -12,6 +12,7 @@ from fastapi import HTTPException
 
 from gridwarden.events.base import Event
 from gridwarden.events.errors import InputError
+from gridwarden.events.outputs import DeadLetter
 from gridwarden.streams.client import Client
 from gridwarden.streams.settings import Settings
 
@@ -66,6 +67,9 @@ class Lane:
         self._parcels.put(parcel)
         self._thread.submit(lambda: self._deliver(self._waiting()))
         await asyncio.wrap_future(parcel.sent)
+
+    async def redrive(self, letter: DeadLetter) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._client.redrive, letter))
 
     def _waiting(self) -> list[_Parcel]:
         return [self._parcels.get() for _ in range(self._parcels.qsize())]

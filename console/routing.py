@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.routing import APIRoute
@@ -14,6 +14,7 @@ from gridwarden.console.backend import Backend
 from gridwarden.console.documents import Problem, Session
 from gridwarden.events.console import Role
 
+Item = TypeVar("Item")
 COOKIE = "gridwarden_session"
 MOST_REQUEST_BYTES = 64 * 1024
 BODY_SECONDS = 30
@@ -37,6 +38,12 @@ Caller = Annotated[Session, Depends(_caller)]
 
 def unauthorized(detail: str) -> HTTPException:
     return HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+
+
+def found(item: Item | None, what: str) -> Item:
+    if item is None:
+        raise HTTPException(404, f"there is no such {what}, or it is no longer kept")
+    return item
 
 
 async def read_body(

@@ -24,7 +24,7 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """uvicorn waits for every answer to end, and a stream of events never would."""
-        self._backend.stopping.set()
+        self._backend.stopping = True
         await super().shutdown(sockets)
 
 

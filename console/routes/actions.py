@@ -1,0 +1,53 @@
+"""What operators do to incidents and dead letters. It goes to Kafka, and workers carry it out."""
+
+from fastapi import HTTPException
+from pydantic import ValidationError
+
+from gridwarden.agents.learning.catalog import read_models
+from gridwarden.console.backend import Backend
+from gridwarden.console.documents import Accepted, Act, now
+from gridwarden.console.guard import log
+from gridwarden.console.routing import Caller, Services, found, router
+from gridwarden.events.base import Identifier, describe
+from gridwarden.events.errors import InputError
+from gridwarden.events.incidents import Action
+from gridwarden.events.learning import Task
+from gridwarden.streams.topics import ACTIONS
+
+operators = router("operator")
+ROUTERS = (operators,)
+
+
+@operators.post("/api/incidents/{incident_id}/actions", status_code=202)
+async def act(incident_id: Identifier, given: Act, backend: Services, caller: Caller) -> Action:
+    """Acknowledge, shelve, unshelve, comment, confirm or correct. The incident follows shortly."""
+    try:
+        action = Action(incident_id=incident_id, time=now(), by=caller.name, **dict(given))
+    except ValidationError as error:
+        raise InputError(describe(error)) from None
+    incident = found(await backend.ask(backend.history.incident, incident_id), "incident")
+    if refusal := incident.refusal(action):
+        raise HTTPException(409, refusal)
+    if action.action == "correct" and (claim := incident.claim(action.task)):
+        await _check_class(backend, claim.task, action.label or "")
+    await backend.lane(ACTIONS.name).send([action])
+    facts = {"user": caller.name, "action": action.action, "incident": incident_id}
+    log.info("An operator acted on an incident.", extra=facts)
+    return action
+
+
+async def _check_class(backend: Backend, task: Task, label: str) -> None:
+    """The learner would dead-letter another, long after the operator has looked away."""
+    cards = await backend.read(read_models)
+    classes = [name for card in cards if card.task == task for name in card.classes]
+    if classes and label.lower() not in map(str.lower, classes):
+        raise InputError(f"{label!r} is not a class of {task}; there are {', '.join(classes)}")
+
+
+@operators.post("/api/dead-letters/{letter_id}/redrive", status_code=202)
+async def redrive(letter_id: Identifier, backend: Services, caller: Caller) -> Accepted:
+    """Send its record to its topic again. One that still cannot be used gives a new letter."""
+    letter = found(await backend.ask(backend.history.dead_letter, letter_id), "dead letter")
+    await backend.lane(ACTIONS.name).redrive(letter)
+    log.info("An operator sent a dead letter again.", extra={"user": caller.name, "id": letter.id})
+    return Accepted(accepted=1)
