@@ -3,7 +3,7 @@
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 
 from gridwarden.events.base import Attributes, Event, Identifier, Time
 
@@ -22,6 +22,7 @@ def known_zone(name: str) -> str:
 
 Zone = Annotated[Identifier, AfterValidator(known_zone)]
 Edges = Annotated[tuple[tuple[Identifier, Identifier], ...], Field(max_length=MOST_EDGES)]
+Ring = Annotated[tuple[tuple[FiniteFloat, FiniteFloat], ...], Field(min_length=3)]
 
 
 class Fault(Event):
@@ -53,6 +54,8 @@ class Region(BaseModel):
     name: Identifier
     population: Annotated[float, Field(ge=0, le=1e10)] | None = None
     timezone: Zone | None = None
+    outline: tuple[Ring, ...] | None = None
+    """For the console's map: borders and holes, as longitude and latitude or east and north."""
 
 
 class RegionChange(Event):

@@ -12,6 +12,8 @@ from gridwarden.events.regions import MOST_REGIONS, RegionChange
 
 _END_OF_TIME = 2**62
 _REGISTERED, _POPULATION, _ZONE, _EDGE = "registered", "population", "timezone", "edge to "
+_OUTLINE = "outline"
+_GIVEN = _POPULATION, _ZONE, _OUTLINE
 _time_of = itemgetter(0)
 
 
@@ -74,6 +76,8 @@ class Atlas:
         views: dict[str, str | None] = {"version": str(len(self._times))}
         for region in sorted(regions):
             place = self._place(region, _END_OF_TIME)._asdict() | {"version": len(self._times)}
+            if outline := self._fact(region, _OUTLINE, _END_OF_TIME):
+                place[_OUTLINE] = outline
             views[f"region:{region}"] = json.dumps(place) if place.pop(_REGISTERED) else None
         return views
 
@@ -93,12 +97,12 @@ class Atlas:
     def _writes(self, change: RegionChange, time: int) -> Iterator[tuple[str, str, Any]]:
         for region in change.regions:
             yield region.name, _REGISTERED, True
-            for fact, value in ((_POPULATION, region.population), (_ZONE, region.timezone)):
-                if value is not None:
+            for fact in _GIVEN:
+                if (value := getattr(region, fact)) is not None:
                     yield region.name, fact, value
         removed = list(change.remove_edges)
         for name in change.remove_regions:
-            yield from ((name, fact, None) for fact in (_REGISTERED, _POPULATION, _ZONE))
+            yield from ((name, fact, None) for fact in (_REGISTERED, *_GIVEN))
             removed += [(name, other) for other in self._place(name, time).neighbours]
         for edges, joined in ((change.edges, True), (removed, None)):
             for a, b in edges:
