@@ -31,6 +31,7 @@ from gridwarden.grid.simulation import Labelled, any_step, operable, simulate
 from gridwarden.grid.state import State
 from gridwarden.models import CostSensitiveForest, CostSensitiveTree
 from gridwarden.models.bundle import load_pretrained
+from gridwarden.models.trees.caution import DANGEROUS
 from gridwarden.training.dispatch import fitting
 from gridwarden.training.tables.metrics import proportion_interval
 
@@ -197,7 +198,7 @@ def report(name: str, test: Labelled, predicted: np.ndarray) -> None:
     resampled = [macro_f1(np.concatenate([groups[at] for at in draw])) for draw in draws]
     low, high = np.percentile(resampled, [2.5, 97.5])
     dangerous, wrong = (
-        (test.labels == fitting.DANGEROUS).sum(),
+        (test.labels == DANGEROUS).sum(),
         fitting.missed(test.labels, predicted),
     )
     least, most = proportion_interval(wrong, dangerous)

@@ -15,6 +15,8 @@ RISKS: tuple[Risk, ...] = get_args(Risk)
 Judgement = Literal["safe", "pending", "risky", "cannot_assess", "dangerous"]
 JUDGEMENTS: tuple[Judgement, ...] = get_args(Judgement)
 """From best to worst."""
+GRID = "grid"
+"""The feature by which a model that has learned several grids tells them apart."""
 MOST_STEPS = 100
 MOST_NETWORK_LETTERS = 880_000
 

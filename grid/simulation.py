@@ -1,6 +1,6 @@
 """Labelled commands for any grid: features from the portrait, labels from the sweep."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, islice
 from typing import Self
@@ -10,14 +10,15 @@ import numpy as np
 from gridwarden.events.dispatch import RISKS, Limits, Step
 from gridwarden.events.errors import InputError
 from gridwarden.grid.findings import deviation, worst
+from gridwarden.grid.graph import spanning_tree
+from gridwarden.grid.interlocks import Move
 from gridwarden.grid.network import Device
 from gridwarden.grid.portrait import FEATURES, portrait
 from gridwarden.grid.sheets import check
 from gridwarden.grid.state import State
 from gridwarden.grid.sweep import sweep
 
-_STEPS_PER_SCENARIO = 25
-_MOST_FRUITLESS_SCENARIOS = 40
+_MOST_FRUITLESS_STEPS = 1000
 _MOST_GROWTH = 4
 _ANY_MW = 1e6
 
@@ -30,6 +31,11 @@ class Labelled:
     labels: np.ndarray
     """Positions in RISKS."""
     scenarios: np.ndarray
+
+    @classmethod
+    def of(cls, drawn: Iterable[tuple[Move, int, int]], limits: Limits) -> Self:
+        rows = [(portrait(move, limits), label, scenario) for move, label, scenario in drawn]
+        return cls(*map(np.array, zip(*rows, strict=True)))
 
     def where(self, rows: np.ndarray) -> Self:
         return type(self)(self.portraits[rows], self.labels[rows], self.scenarios[rows])
@@ -71,6 +77,24 @@ def operable(state: State) -> list[Device]:
     return devices + ties * (len(devices) // (4 * len(ties)) if ties else 0)
 
 
+def around(state: State, switches: Sequence[int]) -> list[Device]:
+    """The operable devices, with the fifth that is nearest to these switches listed thrice."""
+    network, layout, devices = state.network, state.layout, operable(state)
+    if not len(switches):
+        return devices
+    ends = layout.ends[network.branches_of(list(switches))]
+    own = layout.node[network.terminal_bus[network.switch_terminal[switches]]]
+    everywhere = np.ones_like(state.on)
+    order, _ = spanning_tree(
+        layout.first_end, layout.end_at, layout.ends, everywhere, np.append(own, ends)
+    )
+    rank = np.full(len(layout.first_end) - 1, len(order))
+    rank[order] = np.arange(len(order))
+    by_switch = rank[layout.node[network.terminal_bus[network.switch_terminal]]]
+    nearest = sorted(devices, key=lambda device: by_switch[device.switches].min())
+    return devices + nearest[: len(devices) // 5 + 1] * 2
+
+
 def simulate(
     state: State,
     limits: Limits,
@@ -79,17 +103,21 @@ def simulate(
     devices: Sequence[Device] | None = None,
     propose: Proposer = any_step,
 ) -> Labelled:
-    """Commands that pass the immediate checks, on scenarios drawn around `state`.
-
-    `devices` narrows them, for instance to those near a change.
-    """
-    rows = list(islice(_rows(state, limits, seed, devices or operable(state), propose), commands))
-    return Labelled(*map(np.array, zip(*rows, strict=True)))
+    """Commands that pass the immediate checks, on scenarios drawn around `state`."""
+    drawn = draw(state, limits, seed, devices or operable(state), propose, 3, 25)
+    return Labelled.of(islice(drawn, commands), limits)
 
 
-def _rows(
-    base: State, limits: Limits, seed: int, devices: Sequence[Device], propose: Proposer
-) -> Iterator[tuple[np.ndarray, int, int]]:
+def draw(
+    base: State,
+    limits: Limits,
+    seed: int,
+    devices: Sequence[Device],
+    propose: Proposer = any_step,
+    earlier_steps: int = 0,
+    steps_per_scenario: int = 5,
+) -> Iterator[tuple[Move, int, int]]:
+    """Moves without end, each with its sweep's verdict as a position in RISKS, and its scenario."""
     network, fruitless = base.network, 0
     if network.description.gaps:
         raise InputError(f"the grid was not wholly understood: {network.description.gaps[0]}")
@@ -98,15 +126,16 @@ def _rows(
     peaks = [_peak(base, units, limits) for units in (network.is_load, network.is_generator)]
     for scenario in count():
         rng = np.random.default_rng([seed, scenario])
-        state, fruitless = _scenario(base, peaks, devices, limits, rng), fruitless + 1
-        for index in rng.permutation(len(devices))[:_STEPS_PER_SCENARIO]:
+        state = _scenario(base, peaks, devices, earlier_steps, limits, rng)
+        fruitless += steps_per_scenario
+        for index in rng.permutation(len(devices))[:steps_per_scenario]:
             checked = check(state, propose(state, devices[index], rng), limits)
             if checked.move and checked.verdict == "safe":
                 label = worst(found.level for found in sweep(checked.move, limits))
                 if label != "cannot_assess":
                     fruitless = 0
-                    yield portrait(checked.move, limits), RISKS.index(label), scenario
-        if fruitless > _MOST_FRUITLESS_SCENARIOS:
+                    yield checked.move, RISKS.index(label), scenario
+        if fruitless > _MOST_FRUITLESS_STEPS:
             raise InputError("no command on this grid passes the immediate checks")
 
 
@@ -131,17 +160,18 @@ def _scenario(
     base: State,
     peaks: list[float],
     devices: Sequence[Device],
+    earlier_steps: int,
     limits: Limits,
     rng: np.random.Generator,
 ) -> State:
-    """Load and generation up to their peaks, after up to three earlier steps that cut off none."""
+    """Load and generation up to their peaks, after some earlier steps that cut off none."""
     network = base.network
     load, generation = peaks[0] * rng.uniform(0.3, 1), peaks[1] * rng.uniform(0, 1)
     # Voltage-controlled generators are dispatched to meet the load.
     factors = np.where(network.is_load | (base.voltage_pu > 0), load, generation)
     factors *= rng.lognormal(0, 0.15, len(factors))
     state = _scaled(base, np.where(network.is_load | network.is_generator, factors, 1))
-    for index in rng.integers(len(devices), size=rng.integers(4)):
+    for index in rng.integers(len(devices), size=rng.integers(earlier_steps + 1)):
         checked = check(state, any_step(state, devices[index], rng), limits)
         if (move := checked.open_question) and not move.cut_off.any():
             state = move.after

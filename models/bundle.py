@@ -37,6 +37,7 @@ _SCORERS = {
     "selective-naive-bayes": "gridwarden.models.bayes.scorers:SelectiveBayesScorer",
     "factorization-machine": "gridwarden.models.factorization.scorer:FactorizationScorer",
     "forest": "gridwarden.models.trees.scorer:ForestScorer",
+    "routed-forests": "gridwarden.models.trees.routed:RoutedForests",
 }
 
 

@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from datetime import datetime
 
+import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
 from gridwarden.events.dispatch import (
+    GRID,
     JUDGEMENTS,
     MOST_STEPS,
     RISKS,
@@ -149,7 +151,9 @@ def run_sweep(network: str, state: str, steps: list[Step], limits: Limits) -> st
 
 class Assessor:
     def __init__(self, bundle: Bundle, limits: Limits) -> None:
-        names = [feature.name for feature in bundle.features]
+        names, grids = [feature.name for feature in bundle.features], None
+        if names[-1] == GRID:
+            names, grids = names[:-1], bundle.features[-1].categories or ()
         if not (set(names) <= set(FEATURES) and set(bundle.classes) <= set(RISKS)):
             raise InputError(
                 f"the model {bundle.name} does not judge command portraits; "
@@ -157,6 +161,7 @@ class Assessor:
             )
         self.limits, self._bundle = limits, bundle
         self._columns = [FEATURES.index(name) for name in names]
+        self._grids, self._ranks = grids, np.array([RISKS.index(name) for name in bundle.classes])
         self._model = ModelVersion(name=bundle.name, version=bundle.version)
 
     def draft(
@@ -180,8 +185,18 @@ class Assessor:
             steps_done=steps_done,
             model=self._model,
             is_sheet=bool(command.steps),
-            opinions=[self._opinion(*pair) for pair in zip(steps, checked, strict=False)],
+            opinions=[
+                self._opinion(command.grid_id, *pair) for pair in zip(steps, checked, strict=False)
+            ],
         )
+
+    def risks(self, grid_id: str, portraits: np.ndarray) -> np.ndarray:
+        """The forest's opinions of commands on one grid, as positions in RISKS."""
+        X = portraits[:, self._columns]
+        if (grids := self._grids) is not None:
+            code = grids.index(grid_id) if grid_id in grids else np.nan
+            X = np.insert(X, X.shape[1], code, axis=1)
+        return self._ranks[self._bundle.scorer.probabilities(X).argmax(axis=1)]
 
     def warm_up(self) -> None:
         """Compile or load every kernel now, and not while a first command holds up the meters."""
@@ -197,10 +212,10 @@ class Assessor:
         )
         step = Step(device="tie", operation="close")
         checked = check_in_order(State.as_imported(Network(ring)), [step], self.limits)
-        self._opinion(step, checked[0])
+        self._opinion("ring", step, checked[0])
         sweep_in_order(checked, self.limits)
 
-    def _opinion(self, step: Step, checked: Checked) -> Opinion:
+    def _opinion(self, grid_id: str, step: Step, checked: Checked) -> Opinion:
         opinion = Opinion(
             device=step.device and step.device[:_MOST_QUOTED],
             operation=step.operation and step.operation[:_MOST_QUOTED],
@@ -209,15 +224,18 @@ class Assessor:
         )
         if move := checked.open_question:
             row = portrait(move, self.limits)
-            shares = self._bundle.scorer.probabilities(row[self._columns][None])[0]
-            forest = self._bundle.classes[shares.argmax()]
-            rank = 0 if _stays_out_of_service(move) else RISKS.index(forest)
+            rank = 0 if _stays_out_of_service(move) else self.risks(grid_id, row[None])[0]
             opinion.provisional = RISKS[max(rank, checked.verdict == "risky")]
-            opinion.portrait = {
-                name: round(value, 4) if math.isfinite(value) else None
-                for name, value in zip(FEATURES, row.tolist(), strict=True)
-            }
+            opinion.portrait = named(row)
         return opinion
+
+
+def named(row: np.ndarray) -> dict[str, float | None]:
+    """A portrait as it is published."""
+    return {
+        name: round(value, 4) if math.isfinite(value) else None
+        for name, value in zip(FEATURES, row.tolist(), strict=True)
+    }
 
 
 def _stays_out_of_service(move: Move) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from gridwarden.agents.dispatch import alerts
+from gridwarden.agents.dispatch.adaptation import Adaptation, topology_of
 from gridwarden.agents.dispatch.assessor import (
     SWEPT,
     Assessor,
@@ -20,7 +21,7 @@ from gridwarden.agents.dispatch.assessor import (
     steps_of,
 )
 from gridwarden.agents.dispatch.window import MOST_RECENT, with_recent
-from gridwarden.agents.processor import Batch, Outcome, Processor
+from gridwarden.agents.processor import BACKGROUND, Batch, Outcome, Processor
 from gridwarden.events.base import MICROSECOND, from_microseconds, to_microseconds
 from gridwarden.events.columns import Rejection, to_events
 from gridwarden.events.dispatch import (
@@ -36,9 +37,11 @@ from gridwarden.grid.history import History, Version
 from gridwarden.grid.sheets import Checked, check_in_order, is_done, unanswerable
 from gridwarden.grid.state import State
 from gridwarden.models.bundle import Bundle
+from gridwarden.streams.topics import LABELS, SAMPLES
 
 _KEPT_CHANGES = 512
 _KEPT_COMMANDS = 4096
+_SAMPLES = SAMPLES["dispatch"].name
 
 
 class Case(BaseModel):
@@ -61,6 +64,9 @@ class Case(BaseModel):
     draft: Draft | None = None
     swept_state: tuple[str, str] | None = None
     """While a sweep runs: its network's id, and the state."""
+    topology: str = ""
+    taught: str = ""
+    """The topology on which it last became samples. New powers alone make no new ones."""
     ending: tuple[datetime, str] | None = None
 
 
@@ -80,6 +86,7 @@ class Memory(BaseModel):
     networks: dict[str, str] = {}
     answered: dict[str, None] = {}
     episodes: dict[str, Alert] = {}
+    adaptations: dict[str, Adaptation] = {}
 
 
 @dataclass
@@ -90,12 +97,11 @@ class _Outcome(Outcome):
 class DispatchProcessor(Processor):
     """With the `whole_feed`, changes all come before the commands, so none is forgotten."""
 
-    def __init__(self, bundle: Bundle, limits: Limits, whole_feed: bool = False) -> None:
-        self._assessor, self._limits, self._whole_feed = (
-            Assessor(bundle, limits),
-            limits,
-            whole_feed,
-        )
+    def __init__(
+        self, bundle: Bundle, limits: Limits, whole_feed: bool = False, learning: bool = False
+    ) -> None:
+        self._assessor, self._limits = Assessor(bundle, limits), limits
+        self._whole_feed, self._learning = whole_feed, learning
         self._assessor.warm_up()
         self._memory = Memory()
         self._jobs: dict[str, Callable[[], str]] = {}
@@ -116,17 +122,32 @@ class DispatchProcessor(Processor):
             self._command(command, outcome)
         return outcome
 
+    def adopt(self, model: str, bundle: Bundle) -> None:
+        self._assessor = Assessor(bundle, self._limits)
+
     def slow_jobs(self) -> Mapping[str, Callable[[], str]]:
-        return self._jobs
+        adaptations = self._memory.adaptations.values() if self._learning else ()
+        return self._jobs | {a.job_id: a.job(self._limits) for a in adaptations if a.running}
 
     def finish(self, job_id: str, result: str) -> Outcome:
+        if job_id.startswith(BACKGROUND):
+            (simulating,) = (a for a in self._memory.adaptations.values() if a.job_id == job_id)
+            return Outcome(sent={_SAMPLES: [*simulating.finish(result)]})
         outcome, key = _Outcome(), job_id.partition("-")[0]
         del self._jobs[job_id]
         case = self._memory.cases[key]
         assert case.draft is not None
-        answer = case.draft.assessment(SWEPT.validate_json(result))
+        draft, swept = case.draft, SWEPT.validate_json(result)
+        answer = draft.assessment(swept)
         case.draft = case.swept_state = None
         self._publish(key, answer, outcome)
+        if self._learning and case.taught != case.topology:
+            case.taught, alert = case.topology, self._memory.episodes.get(key)
+            for sample, label in self._adaptation(draft.grid_id).taught_by(
+                draft, swept, answer, alert
+            ):
+                outcome.sent.setdefault(_SAMPLES, []).append(sample)
+                outcome.sent.setdefault(LABELS.name, []).append(label)
         self._advance(key, outcome)
         if not self._jobs:
             self._memory.networks.clear()
@@ -155,6 +176,20 @@ class DispatchProcessor(Processor):
             self._expire(desk, change.time, outcome)
         if not self._whole_feed:
             desk.history.keep_last(_KEPT_CHANGES)
+            self._adapt(change.grid_id, desk.history.at(2**62).state, change.time)
+
+    def _adapt(
+        self, grid_id: str, state: State | None, time: datetime | None, commands: int = 0
+    ) -> None:
+        if self._learning and state:
+            self._adaptation(grid_id).earn(time, commands)
+            self._adaptation(grid_id).notice(state)
+
+    def _adaptation(self, grid_id: str) -> Adaptation:
+        adaptations = self._memory.adaptations
+        if grid_id not in adaptations:
+            adaptations[grid_id] = Adaptation(grid_id=grid_id)
+        return adaptations[grid_id]
 
     def _command(self, command: Command, outcome: _Outcome) -> None:
         memory, key, limits = self._memory, key_of(command), self._limits
@@ -181,6 +216,9 @@ class DispatchProcessor(Processor):
         if state:
             passed = all(step.open_question for step in checked)
             desk.recent = [*others, (command, passed)][-MOST_RECENT:]
+            # With the whole feed, the latest change lies in the command's future.
+            present = state if self._whole_feed else desk.history.at(2**62).state
+            self._adapt(command.grid_id, present, command.time, commands=1)
         self._answer(key, state, checked, outcome)
         hopeless = not command.steps and case.verdict == "cannot_assess"
         if hopeless or command.grid_id not in memory.desks or flaw_of(command):
@@ -228,6 +266,7 @@ class DispatchProcessor(Processor):
             network = state.network.digest
             self._memory.networks[network] = state.network.packed
             case.draft, case.swept_state = draft, (network, state.packed)
+            case.topology = topology_of(state)
             self._list_job(key)
         self._publish(key, draft.assessment(), outcome)
 

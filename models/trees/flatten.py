@@ -62,7 +62,7 @@ class TreeColumns:
         return {
             "left": np.where(splits, root + 2 * np.cumsum(splits) - 1, LEAF).astype(np.int32),
             "feature": feature.astype(np.int32),
-            "threshold": np.where(nominal, category, _rounded_down(tree.threshold[order])),
+            "threshold": np.where(nominal, category, rounded_down(tree.threshold[order])),
             "unknown_left": np.where(nominal, category != UNKNOWN, unknown_left) & splits,
             "shares": tree.value[order, 0],
         }
@@ -73,7 +73,7 @@ def _commonest(codes: np.ndarray) -> np.ndarray:
     return np.sort(distinct[np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]])
 
 
-def _rounded_down(thresholds: np.ndarray) -> np.ndarray:
+def rounded_down(thresholds: np.ndarray) -> np.ndarray:
     """The float32 thresholds that split every float32 value as the float64 ones do."""
     # An infinite threshold parts known values from unknown ones.
     exact = np.minimum(thresholds, LARGEST_VALUE)

@@ -28,6 +28,10 @@ _NO_LEAVES = np.empty((0, 0), np.int32)
 _STORED = ("nominal", "roots", "left", "feature", "threshold", "unknown_left", "shares", "weights")
 
 
+def floored_log(shares: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(shares, np.finfo(np.float64).tiny))
+
+
 class ForestScorer(Scorer):
     """Average the class shares of the leaves that a row reaches, as scikit-learn's forests do.
 
@@ -75,7 +79,7 @@ class ForestScorer(Scorer):
         return super().plain_probabilities(values)
 
     def log_scores(self, X: np.ndarray) -> np.ndarray:
-        return np.log(np.maximum(self.probabilities(X), np.finfo(np.float64).tiny))
+        return floored_log(self.probabilities(X))
 
     def leaves(self, X: np.ndarray) -> np.ndarray:
         """The node where each row ends in each tree, as (rows, n_trees)."""
@@ -126,15 +130,16 @@ class ForestScorer(Scorer):
             return f"{'=' if right else '≠'} {feature.decode(threshold)}"
         return f"{'>' if right else '≤'} {threshold:.6g}"
 
-    def count(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def count(self, X: np.ndarray, y: np.ndarray, weights: ArrayLike = 1.0) -> np.ndarray:
         """How many of these rows pass through each node, by class position."""
         y = checked_labels(X, y, self.n_classes)
         counts = np.zeros(self.shares.shape)
-        nodes, labels = self.leaves(X).ravel(), np.repeat(y, self.n_trees)
-        while len(nodes):
-            np.add.at(counts, (nodes, labels), 1.0)
-            nodes = self.parents[nodes]
-            nodes, labels = nodes[nodes >= 0], labels[nodes >= 0]
+        np.add.at(counts, (self.leaves(X), y[:, None]), np.reshape(weights, (-1, 1)))
+        levels = [self.roots]
+        while len(splits := levels[-1][self.left[levels[-1]] != LEAF]):
+            levels[-1:] = splits, np.concatenate([self.left[splits], self.left[splits] + 1])
+        for splits in reversed(levels[:-1]):
+            counts[splits] = counts[self.left[splits]] + counts[self.left[splits] + 1]
         return counts
 
     def with_counts(self, counts: np.ndarray) -> Self:

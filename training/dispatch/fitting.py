@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import f1_score
 
 from gridwarden.events.dispatch import RISKS, Limits
 from gridwarden.events.errors import InputError
@@ -16,16 +14,14 @@ from gridwarden.grid.importing import read_state
 from gridwarden.grid.portrait import FEATURES
 from gridwarden.grid.simulation import Labelled, simulate
 from gridwarden.models.bundle import Bundle
+from gridwarden.models.trees.caution import DANGEROUS, SAFE, cautious_weights
 from gridwarden.training.tables.fitting import Evaluation, Progress
 from gridwarden.training.tables.metrics import measure
 from gridwarden.training.tables.tasks import RECIPES
 
-SAFE, DANGEROUS = RISKS.index("safe"), RISKS.index("dangerous")
 FEWEST_COMMANDS = 200
 _SETTINGS = {"criterion": "entropy", "n_estimators": 60, "max_features": 0.4}
 _FOLDS = 3
-# Well under the 1% that is tolerable: misses come in clusters, scenario by scenario.
-_MOST_MISSED = 0.002
 _FEW_DANGEROUS = 100
 
 
@@ -56,7 +52,7 @@ def fit(
         held = np.unique(data.scenarios, return_inverse=True)[1] % _FOLDS == fold
         if held.any() and len(set(data.labels[~held])) > 1:
             shares[held] = shares_by_risk(forest(data.where(~held)), data.where(held), features)
-    fitted, weights = forest(data), _vote_weights(shares, data.labels)
+    fitted, weights = forest(data), cautious_weights(shares, data.labels)
     fitted.scorer_.weights[:] = weights[[RISKS.index(label) for label in fitted.classes_]]
     return fitted
 
@@ -71,19 +67,6 @@ def shares_by_risk(forest: Any, data: Labelled, features: Sequence[str] = FEATUR
 def missed(truth: np.ndarray, predicted: np.ndarray) -> int:
     """How many dangerous commands were called safe."""
     return int(((truth == DANGEROUS) & (predicted == SAFE)).sum())
-
-
-def _vote_weights(shares: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    allowed = int(_MOST_MISSED * (truth == DANGEROUS).sum())
-
-    def merit(weights: tuple[float, ...]) -> tuple[int, float]:
-        predicted = (shares * weights).argmax(axis=1)
-        excess = max(missed(truth, predicted) - allowed, 0)
-        return -excess, f1_score(truth, predicted, average="macro")
-
-    return np.array(
-        max(product(np.geomspace(1, 1 / 64, 13), (1, 0.7, 1.4, 0.5, 2), [1]), key=merit)
-    )
 
 
 def evaluate(
