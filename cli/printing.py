@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from gridwarden.events.differences import Difference
 from gridwarden.events.dispatch import Assessment
 from gridwarden.events.incidents import Incident
 from gridwarden.events.outputs import Alert, DeadLetter, Output, Verdict
@@ -21,10 +22,12 @@ _HEADINGS: dict[type[Output], dict[str, int]] = {
     Verdict: {"Time (UTC)": 19, "Subject": 12, "Verdict": 13, "Chance": 6, "Evidence": 0},
     Assessment: {"Time (UTC)": 19, "Command": 10, "Step": 22, "Verdict": 13, "Reasons": 0},
     Incident: {"Time (UTC)": 19, "State": 7, "Priority": 8, "Affected": 8, "Incident": 0},
+    Difference: {"Time (UTC)": 19, "Change": 8, "State": 7, "Kind": 13, "Subject": 12, "Detail": 0},
     DeadLetter: {"Topic": 20, "Position": 14, "Reason": 9, "Detail": 0},
 }
 _STYLES = {"critical": "bold red", "high": "red", "medium": "yellow", "low": "cyan"}
 _STYLES |= {"dangerous": "bold red", "risky": "yellow", "safe": "green"}
+_STYLES |= {"appeared": "yellow", "vanished": "cyan", "moved": ""}
 
 
 def tell(text: str) -> None:
@@ -41,6 +44,9 @@ def _cells(result: Any) -> tuple[list[str], str]:
         position = [result.partition, result.offset, *([] if result.row is None else [result.row])]
         return [result.topic, ":".join(map(str, position)), result.reason, result.detail], ""
     time = f"{result.time:%Y-%m-%d %H:%M:%S}"
+    if isinstance(result, Difference):
+        cells = [time, result.change, result.state, result.kind, result.subject, result.summary]
+        return cells, _STYLES[result.change]
     if isinstance(result, Incident):
         state = "active" if result.active else "merged" if result.merged_into else "over"
         cells = [time, state, result.priority, f"{result.affected:,}", result.title]

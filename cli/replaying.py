@@ -9,7 +9,12 @@ from gridwarden.cli.printing import tell
 from gridwarden.cli.sources import Sources
 from gridwarden.events.errors import InputError
 from gridwarden.models.bundle import load_bundle
-from gridwarden.streams.settings import name_and_path
+from gridwarden.streams.settings import Settings, load_settings, name_and_path
+
+
+def settings_for(sources: Sources, models: list[str] | None = None) -> Settings:
+    addresses = {"kafka": sources.kafka, "redis": sources.redis, "prefix": sources.prefix}
+    return load_settings(models=models, **addresses)
 
 
 def models_in(bundles: Iterable[str]) -> set[str]:

@@ -50,8 +50,7 @@ def replay(
     from gridwarden.agents.replay.cutting import Pace
     from gridwarden.cli.history import open_history
     from gridwarden.cli.printing import progress_bar, show, tell
-    from gridwarden.cli.replaying import check_output, models_in, report_learning
-    from gridwarden.streams.settings import load_settings
+    from gridwarden.cli.replaying import check_output, models_in, report_learning, settings_for
 
     if verdicts and incidents:
         raise InputError("give only one of --verdicts and --incidents")
@@ -61,8 +60,7 @@ def replay(
         raise InputError("--save-models needs --learn")
     check_output("--output", output, ".parquet", sources)
     wanted = "verdicts" if verdicts else "incidents" if incidents else "alerts"
-    addresses = {"kafka": sources.kafka, "redis": sources.redis, "prefix": sources.prefix}
-    settings, raised = load_settings(models=models, **addresses), Counter[str]()
+    settings, raised = settings_for(sources, models), Counter[str]()
     with ExitStack() as stack:
         progress = stack.enter_context(progress_bar())
         history = stack.enter_context(open_history(sources, settings, progress))

@@ -17,6 +17,7 @@ from gridwarden.streams.topics import (
     COMMANDS,
     FAULTS,
     GRIDS,
+    METER_EVENTS,
     READINGS,
     REGIONS,
     TOPOLOGY,
@@ -26,7 +27,7 @@ from gridwarden.streams.topics import (
 
 KEY = np.dtype([("time", "i8"), ("sent", "i8")])
 _GOVERNED = {
-    TOPOLOGY: [READINGS.name],
+    TOPOLOGY: [READINGS.name, METER_EVENTS.name],
     REGIONS: [WEATHER.name, FAULTS.name],
     GRIDS: [COMMANDS.name],
 }
@@ -48,7 +49,7 @@ def placed(
 ) -> Placed:
     """The changes that belong before `end`, sorted."""
     changes = changes.sort_by([(PARTITION, "ascending"), (POSITION, "ascending")])
-    partitions, sent = changes[PARTITION].to_numpy(), np.array(changes[SENT])
+    partitions, sent = changes[PARTITION].to_numpy(), changes[SENT].to_numpy().copy()
     for partition in np.unique(partitions):
         # Producers' clocks differ, and a partition's order outranks them.
         sent[partitions == partition] = np.maximum.accumulate(sent[partitions == partition])

@@ -1,0 +1,1 @@
+"""One history under two sets of models or settings, and what differs."""
