@@ -41,12 +41,17 @@ def worker(
 
 @commands.command()
 def demo(
+    port: Annotated[
+        int | None,
+        typer.Option(min=1, max=65_535, metavar="N", help="The console's. Default: a free one."),
+    ] = None,
     duration: Annotated[
         float | None, typer.Option(min=0, metavar="SECONDS", help="Stop this long after starting.")
     ] = None,
     traffic: Annotated[bool, typer.Option(help="Publish a simulated utility's events.")] = True,
+    browser: Annotated[bool, typer.Option(help="From a terminal, open the console.")] = True,
 ) -> None:
-    """Run a broker, Redis, a worker and a simulated utility here. Nothing is kept."""
+    """Run a broker, Redis, a worker, the console and a simulated utility here. Nothing is kept."""
     from gridwarden.cli.demo import run_demo
 
-    run_demo(math.inf if duration is None else duration, traffic)
+    run_demo(math.inf if duration is None else duration, traffic, port, browser)

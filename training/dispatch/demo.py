@@ -12,7 +12,7 @@ from typing import Any
 from gridwarden.events.dispatch import Command, GridChange
 from gridwarden.grid.importing import grid_change
 
-__all__ = ["GRID_FILE", "GRID_ID", "events", "grid_change"]
+__all__ = ["GRID_FILE", "GRID_ID", "STEPS", "events", "grid_change"]
 
 GRID_FILE = Path(__file__).with_name("riverside.json")
 GRID_ID = "riverside"
@@ -29,6 +29,7 @@ _SCRIPT: list[dict[str, Any]] = [
     {"device": "Quarry disconnector", "operation": "open", "cuts_load_mw": 0.3},
     {"type": "device", "device": "Dairy-Heath", "tagged": False},
 ]
+STEPS = len(_SCRIPT)
 
 
 @cache
@@ -39,7 +40,7 @@ def _loading() -> GridChange:
 def events(time: datetime, step: int) -> Iterator[GridChange | Command]:
     """What happens at `time`, the demo's step of this number from 0. Changes come first.
 
-    The script repeats, and each round's sheets replace those of the last.
+    The script repeats, and each round's commands replace those of the last.
     """
     if step == 0:
         yield _loading().model_copy(update={"time": time})
@@ -49,5 +50,5 @@ def events(time: datetime, step: int) -> Iterator[GridChange | Command]:
         yield GridChange.model_validate(fields)
     else:
         yield GridChange(type="power", grid_id=GRID_ID, time=time)
-        name = f"S-{line + 1}" if "steps" in fields else f"C-{step + 1}"
+        name = f"{'S' if 'steps' in fields else 'C'}-{line + 1}"
         yield Command.model_validate(fields | {"command_id": name})

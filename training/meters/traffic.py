@@ -66,8 +66,8 @@ class Utility:
         }
         return pa.table(columns, schema=arrow_schema(MeterChange))
 
-    def readings(self, time: datetime) -> pa.Table:
-        """Advance one step, and give one reading per meter."""
+    def readings(self, time: datetime, cut_off: np.ndarray | None = None) -> pa.Table:
+        """Advance one step, and give one reading per meter. `cut_off` marks the dead ones."""
         self._step += 1
         self._begin_faults()
         steps = self._points.healthy.shape[2]
@@ -76,6 +76,9 @@ class Utility:
         values = self._points.healthy[:, :, step].reshape(-1, len(FIELDS)).take(self._site, axis=0)
         faulted = np.flatnonzero(self._fault_end > self._step)
         values[faulted] = self._faulty[self._site[faulted], self._kind[faulted]]
+        if cut_off is not None:
+            values[cut_off] *= 0  # what a meter does not report stays unknown
+            values[cut_off, POWER_FACTOR] = np.nan
 
         supply, load = self._rng.random((2, len(values)), np.float32) - 0.5
         supply, load = 1 + 0.008 * supply, 1 + 0.2 * load

@@ -1,6 +1,7 @@
 """Simulated regions with faults, forecasts and oil samples, and a storm that crosses them."""
 
 import math
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 from gridwarden.events.columns import to_table
 from gridwarden.events.equipment import EquipmentSample
 from gridwarden.events.errors import InputError
-from gridwarden.events.regions import MOST_REGIONS, Fault, Region, RegionChange, Weather
+from gridwarden.events.regions import MOST_REGIONS, Fault, Region, RegionChange, Ring, Weather
 from gridwarden.models.gas import GASES
 
 STEP = timedelta(minutes=1)
@@ -33,10 +34,13 @@ _WEATHER = {  # calm, and in the storm
 _HEALTHY_PPM = np.array([12, 5, 2.5, 1.5, 0])
 _DEFECTS_PPM = np.array([[70, 210, 65, 560, 6], [260, 60, 12, 110, 150]])  # hot spot, arcing
 _DEFECT_START, _STEPS_TO_DEVELOP = 8, 10
+# A map must fit in one record.
+_MOST_OUTLINED, _POINTS_PER_SIDE = 100, 20
+_WAVES = (0.2, 1.3), (0.08, 3.7), (0.025, 9.1), (0.01, 21.0)
 
 
 class Territory:
-    """Regions R-1 to R-n in rows, which the storm crosses from west to east.
+    """Regions in rows, by default R-1 to R-n, which the storm crosses from west to east.
 
     A step's events depend only on the seed, the start and the step's number.
 
@@ -45,10 +49,13 @@ class Territory:
     6
     """
 
-    def __init__(self, regions: int, seed: int) -> None:
+    def __init__(
+        self, regions: int, seed: int, names: Sequence[str] = (), pace: timedelta = STEP
+    ) -> None:
         if not 1 <= regions <= MOST_REGIONS:
             raise InputError(f"a territory has 1 to {MOST_REGIONS:,} regions, not {regions}")
-        self.names = [f"R-{number}" for number in range(1, regions + 1)]
+        self.names = list(names) or [f"R-{number}" for number in range(1, regions + 1)]
+        self._pace = pace
         self._seed, self._width = seed, math.ceil(math.sqrt(regions))
         self._population = np.random.default_rng(seed).lognormal(10.5, 0.6, regions).round()
         east = np.arange(regions) % self._width / max(self._width - 1, 1)
@@ -59,15 +66,27 @@ class Territory:
         beside = [(names[at - 1], names[at]) for at in range(len(names)) if at % width]
         return RegionChange(
             regions=tuple(
-                Region(name=name, population=population, timezone="UTC")
-                for name, population in zip(names, self._population, strict=True)
+                Region(name=name, population=people, timezone="UTC", outline=self._outline(at))
+                for at, (name, people) in enumerate(zip(names, self._population, strict=True))
             ),
             edges=(*beside, *zip(names, names[width:], strict=False)),
         )
 
+    def _outline(self, at: int) -> tuple[Ring] | None:
+        """A square cell, warped by waves that bend a shared border alike for both its sides."""
+        if len(self.names) > _MOST_OUTLINED:
+            return None
+        corners = complex(at % self._width, -(at // self._width)) + np.array([0, 1, 1 - 1j, -1j, 0])
+        border = np.linspace(corners[:-1], corners[1:], _POINTS_PER_SIDE, endpoint=False).T.ravel()
+        x, y = border.real, border.imag
+        for size, rate in _WAVES:
+            x = x + size * np.sin(rate * (y + 0.3 * x) + rate)
+            y = y + size * np.cos(rate * (x - 0.4 * y))
+        return (tuple(zip(x.round(3).tolist(), y.round(3).tolist(), strict=True)),)
+
     def step(self, start: datetime, number: int) -> dict[str, pa.Table]:
-        """The events of one minute, by stream. They all lie at or just before its end."""
-        rng, time = np.random.default_rng([self._seed, number]), start + number * STEP
+        """The events of one step, by stream. They all lie at or just before its end."""
+        rng, time = np.random.default_rng([self._seed, number]), start + number * self._pace
         overhead = number % CYCLE - self._arrival
         return {
             "weather": to_table(Weather, self._weather(rng, time, number, overhead)),
@@ -104,7 +123,7 @@ class Territory:
         return [
             Fault(
                 fault_id=f"F-{time:%y%m%d-%H%M%S}-{at + 1}",
-                time=time - ago[at] * STEP,
+                time=time - ago[at] * self._pace,
                 region=region,
                 attributes={"customers": str(math.ceil(rng.lognormal(3.5, 1.8)))},
             )
