@@ -14,6 +14,7 @@ from gridwarden.streams.topics import (
     EQUIPMENT,
     FAULTS,
     GRIDS,
+    METER_EVENTS,
     READINGS,
     REGIONS,
     TOPOLOGY,
@@ -53,7 +54,7 @@ class Job:
 
 def configured(settings: Settings, task: Task) -> dict[str, Bundle]:
     """A task's models as the settings name them: `TASK`, or `equipment/TYPE` for each type."""
-    shipped = "transformer" if task == "equipment" else task
+    shipped: str = "transformer" if task == "equipment" else task
     bundles = {shipped: load_pretrained(shipped)}
     for model in settings.models:
         name, folder = name_and_path(model)
@@ -74,7 +75,13 @@ def _meters(settings: Settings) -> Factory:
     from gridwarden.agents.meters.processor import MeterProcessor
 
     bundle = served_bundle(settings, "meter")
-    return lambda whole: MeterProcessor(bundle, lateness=settings.lateness, whole_feed=whole)
+    return lambda whole: MeterProcessor(
+        bundle,
+        lateness=settings.lateness,
+        whole_feed=whole,
+        learning=settings.learning.enabled,
+        settings=settings.meters,
+    )
 
 
 def _regions(settings: Settings) -> Factory:
@@ -82,7 +89,11 @@ def _regions(settings: Settings) -> Factory:
 
     bundles = served_bundle(settings, "cause"), served_bundle(settings, "outage")
     return lambda _: RegionProcessor(
-        *bundles, lateness=settings.lateness, timezone=settings.timezone
+        *bundles,
+        lateness=settings.lateness,
+        timezone=settings.timezone,
+        learning=settings.learning.enabled,
+        declared=settings.learning.declared,
     )
 
 
@@ -91,18 +102,32 @@ def _equipment(settings: Settings) -> Factory:
 
     models = configured(settings, "equipment")
     bundles = {model.partition("/")[2]: bundle for model, bundle in models.items()}
-    return lambda _: EquipmentProcessor(bundles, lateness=settings.lateness)
+    return lambda _: EquipmentProcessor(
+        bundles,
+        lateness=settings.lateness,
+        learning=settings.learning.enabled,
+        declared=settings.learning.declared,
+    )
 
 
 def _dispatch(settings: Settings) -> Factory:
     from gridwarden.agents.dispatch.processor import DispatchProcessor
 
-    return partial(DispatchProcessor, served_bundle(settings, "dispatch"), settings.dispatch)
+    bundle, learning = served_bundle(settings, "dispatch"), settings.learning.enabled
+    return partial(DispatchProcessor, bundle, settings.dispatch, learning=learning)
 
 
 JOBS = (
-    Job("meters", (READINGS,), TOPOLOGY, _meters, sharded=True, publishes_verdicts=False),
-    Job("regions", (WEATHER, FAULTS), REGIONS, _regions, one_order=True),
-    Job("equipment", (EQUIPMENT,), None, _equipment),
-    Job("dispatch", (COMMANDS,), GRIDS, _dispatch),
+    Job(
+        "meters",
+        (READINGS, METER_EVENTS),
+        TOPOLOGY,
+        _meters,
+        sharded=True,
+        publishes_verdicts=False,
+        tasks=("meter",),
+    ),
+    Job("regions", (WEATHER, FAULTS), REGIONS, _regions, one_order=True, tasks=("cause", "outage")),
+    Job("equipment", (EQUIPMENT,), None, _equipment, tasks=("equipment",)),
+    Job("dispatch", (COMMANDS,), GRIDS, _dispatch, tasks=("dispatch",)),
 )

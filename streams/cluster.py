@@ -15,6 +15,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, ClusterMetadata, NewTopic, OffsetSpec
 
 from gridwarden.events.errors import GridwardenError, UnreachableError
+from gridwarden.streams import security
 from gridwarden.streams.outages import Outage
 from gridwarden.streams.settings import Settings
 from gridwarden.streams.topics import Topics
@@ -26,7 +27,8 @@ _silent.disabled = True
 
 
 def librdkafka_options(settings: Settings) -> dict[str, Any]:
-    return {"bootstrap.servers": settings.kafka, "client.id": "gridwarden", "logger": _silent}
+    options = {"bootstrap.servers": settings.kafka, "client.id": "gridwarden", "logger": _silent}
+    return options | security.for_librdkafka(settings)
 
 
 class Topic(NamedTuple):
@@ -38,24 +40,35 @@ class Topic(NamedTuple):
 class Cluster:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._admin = AdminClient(librdkafka_options(settings))
+        self._refusal = ""
+        options: dict[str, Any] = {"error_cb": self._note}
+        self.admin = AdminClient(librdkafka_options(settings) | options)
         self.outage = Outage(f"Kafka at {settings.kafka}")
         self.is_mock = False
         """librdkafka's mock cluster keeps only the last 5 MiB of each partition."""
+
+    def _note(self, error: KafkaError) -> None:
+        if error.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL):
+            self._refusal = error.str()
 
     def metadata(self, patience: float, topic: str | None = None) -> ClusterMetadata:
         deadline = time.monotonic() + patience
         while True:
             try:
-                metadata = self._admin.list_topics(topic, timeout=min(patience, _ATTEMPT_SECONDS))
+                metadata = self.admin.list_topics(topic, timeout=min(patience, _ATTEMPT_SECONDS))
             except KafkaException:
-                self.outage.failed("no broker answers")
+                self.admin.poll(0)
+                self.outage.failed(self._refusal or "no broker answers")
                 if time.monotonic() >= deadline:
                     raise UnreachableError(
                         f"gave up on {self.outage.service} after {patience:g} s. "
-                        "Name a running broker with --kafka or GRIDWARDEN_KAFKA."
+                        + (
+                            self._refusal
+                            or "Name a running broker with --kafka or GRIDWARDEN_KAFKA."
+                        )
                     ) from None
             else:
+                self._refusal = ""
                 self.is_mock = (metadata.cluster_id or "").startswith("mockCluster")
                 return metadata
 
@@ -64,7 +77,7 @@ class Cluster:
         existing = self.metadata(patience).topics
         missing = [name for name in wanted if name not in existing]
         # The mock has no request to create a topic; asking about one creates it.
-        refusals = self._create({name: wanted[name] for name in missing if not self.is_mock})
+        refusals = self.create({name: wanted[name] for name in missing if not self.is_mock})
         deadline = time.monotonic() + min(patience, self._settings.timeout)
         for name in missing:
             while not (topic := self.metadata(patience, name).topics[name]).partitions:
@@ -85,25 +98,28 @@ class Cluster:
             existing = self.metadata(patience).topics
             return {n: Topic(len(existing[n].partitions), "") for n in names if n in existing}
         asked, found = TopicCollection(list(names)), {}
-        for name, answer in self._admin.describe_topics(asked, request_timeout=patience).items():
+        for name, answer in self.admin.describe_topics(asked, request_timeout=patience).items():
             try:
                 topic = answer.result()
                 found[name] = Topic(len(topic.partitions), str(topic.topic_id))
             except KafkaException as error:
                 if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                    self.outage.failed(error.args[0].str())
+                    self.admin.poll(0)
+                    self.outage.failed(self._refusal or error.args[0].str())
                     raise UnreachableError(f"{name}: {error.args[0].str()}") from None
         return found
 
-    def ends(self, partitions: Mapping[str, int], patience: float) -> list[TopicPartition]:
-        """The next offset of each partition of these topics."""
+    def ends(
+        self, partitions: Mapping[str, int], patience: float, earliest: bool = False
+    ) -> list[TopicPartition]:
+        """The next offset of each partition of these topics, or else the first."""
         asked = [
             TopicPartition(name, n) for name, count in partitions.items() for n in range(count)
         ]
         deadline = time.monotonic() + patience
         while asked:
-            answers = self._admin.list_offsets(
-                dict.fromkeys(asked, OffsetSpec.latest()),
+            answers = self.admin.list_offsets(
+                dict.fromkeys(asked, OffsetSpec.earliest() if earliest else OffsetSpec.latest()),
                 isolation_level=IsolationLevel.READ_COMMITTED,
                 request_timeout=_ATTEMPT_SECONDS,
             )
@@ -119,14 +135,16 @@ class Cluster:
                 time.sleep(0.1)
         return []
 
-    def _create(self, wanted: Mapping[str, int]) -> dict[str, str]:
+    def create(self, wanted: Mapping[str, int], validate_only: bool = False) -> dict[str, str]:
+        """Returns the refusals, by topic."""
         ours = Topics(self._settings.prefix)
         topics = [
             NewTopic(name, 1 if ours.is_single(name) else count, config=ours.config(name))
             for name, count in wanted.items()
         ]
         refusals = {}
-        for name, created in (self._admin.create_topics(topics) if topics else {}).items():
+        asked = self.admin.create_topics(topics, validate_only=validate_only) if topics else {}
+        for name, created in asked.items():
             try:
                 created.result()
             except KafkaException as refusal:

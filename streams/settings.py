@@ -3,9 +3,9 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import (
     BaseSettings,
     NoDecode,
@@ -20,6 +20,7 @@ from gridwarden.events.dispatch import Limits
 from gridwarden.events.errors import InputError
 from gridwarden.events.incidents import Incidents
 from gridwarden.events.learning import Learning
+from gridwarden.events.meter_events import Meters
 from gridwarden.events.regions import Zone
 
 
@@ -31,7 +32,18 @@ class Settings(BaseSettings):
     )
 
     kafka: str = Field("127.0.0.1:9092", pattern=r"^[^/,\s]+(,[^/,\s]+)*$")
+    kafka_tls: bool | None = None
+    """By default on, once a user or a certificate is named."""
+    kafka_ca: Path | None = None
+    kafka_certificate: Path | None = None
+    kafka_key: Path | None = None
+    kafka_key_password: SecretStr = SecretStr("")
+    kafka_username: str | None = None
+    kafka_password: SecretStr = SecretStr("")
+    kafka_mechanism: Literal["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"] = "SCRAM-SHA-512"
     redis: str = Field("redis://127.0.0.1:6379", repr=False)
+    redis_sentinels: Annotated[tuple[str, ...], NoDecode] = Field((), repr=False)
+    """With these, the host in `redis` is the name that they know the primary by."""
     prefix: str = Field("gridwarden", pattern=r"^[A-Za-z0-9._-]{1,200}$")
     partitions: int = Field(8, ge=1)
     """Of the topics that Gridwarden has to create."""
@@ -51,15 +63,24 @@ class Settings(BaseSettings):
     """Of the regions that do not give their own."""
     models: Annotated[tuple[str, ...], NoDecode] = ()
     """Bundles' folders, each replacing its task's shipped model; `TYPE=FOLDER` for equipment."""
+    meters: Meters = Meters()
     dispatch: Limits = Limits()
     learning: Learning = Learning()
     incidents: Incidents = Incidents()
     console: Console = Console()
 
-    @field_validator("models", "streams", mode="before")
+    @field_validator("models", "streams", "redis_sentinels", mode="before")
     @classmethod
     def _between_commas(cls, models: object) -> object:
         return list(filter(None, models.split(","))) if isinstance(models, str) else models
+
+    @model_validator(mode="after")
+    def _credentials_are_whole(self) -> Self:
+        if bool(self.kafka_username) != bool(self.kafka_password):
+            raise ValueError("kafka_username and kafka_password go together")
+        if self.kafka_key and not self.kafka_certificate:
+            raise ValueError("kafka_key needs kafka_certificate")
+        return self
 
     @field_validator("redis")
     @classmethod

@@ -15,6 +15,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.errors import OffsetOutOfRangeError
 
+from gridwarden.streams import security
 from gridwarden.streams.codecs import Record
 from gridwarden.streams.settings import Settings
 
@@ -38,7 +39,7 @@ def aiokafka_options(settings: Settings) -> dict[str, Any]:
         "client_id": "gridwarden",
         "request_timeout_ms": 10_000,
         "metadata_max_age_ms": 30_000,
-    }
+    } | security.for_aiokafka(settings)
 
 
 def tune_memory_for_batches() -> None:
@@ -139,6 +140,9 @@ class Source:
         """Ranges that retention deleted before they were read."""
         lost, self._lost = self._lost, []
         return lost
+
+    async def shown_offset(self, log: Log) -> int:
+        return await self._consumer.committed(log) or 0
 
     async def show_offsets(self, offsets: Mapping[Log, int]) -> None:
         await self._consumer.commit(dict(offsets))

@@ -10,11 +10,11 @@ from gridwarden.agents.live.notices import loss, notice
 from gridwarden.agents.live.serving import Serving
 from gridwarden.agents.live.shard import Shard
 from gridwarden.events.outputs import Alert
+from gridwarden.streams.outages import log
 from gridwarden.streams.source import Log, Source, log_name
 from gridwarden.streams.store.shards import Progress, ShardStore, Stored
 from gridwarden.streams.store.snapshots import DamagedSnapshotError
 
-STEP_INDEX = "next_step"
 _UNREPEATABLE = "are gone, so windows lack those events"
 
 
@@ -36,8 +36,13 @@ class Recovery:
         self.serving.recoveries += 1
         try:
             first_step = await self._restore(stored)
-            steps = [] if self.must_save else list(stored.journal.values())
+            if first_step is None:
+                first_step = max(stored.journal, default=stored.snapshots[0].next_step) + 1
+            journal = {at: step for at, step in stored.journal.items() if at >= first_step}
+            steps = list(journal.values())
             steps = await self._open(stored.progress, steps)
+            if not stored.progress.offsets:
+                await self._notice_a_wipe()
             committed = dict(self.source.offsets)
             await self._repeat(steps)
         finally:
@@ -46,28 +51,38 @@ class Recovery:
             self._lose("state_lost", *gone, _UNREPEATABLE)
         self.source.seek(committed)
         self.shard.processor.reopen([a for a in stored.open_alerts if a.source != "system"])
-        return Journal(stored.journal, first_step)
+        return Journal(journal, first_step)
 
-    async def _restore(self, stored: Stored) -> int:
-        """Returns the index of the first step after the snapshot."""
-        if not stored.snapshot:
-            return min(stored.journal, default=0)
-        try:
-            state = await self.store.load_snapshot(stored.snapshot)
-        except DamagedSnapshotError as error:
-            # Windows refill by themselves, but what was said once has to be read again.
-            again = self.layout.change_logs()
-            again += self.layout.own_logs(self.number) if self.layout.job.follows else []
-            for part in again:
-                stored.progress.offsets.pop(log_name(part), None)
-            name = f"{self.layout.job.name} shard {self.number}"
-            summary = f"the snapshot of {name} is damaged ({error}); its windows restart"
-            self.notices.append(notice("state_lost", name, stored.snapshot.key, summary))
-            self.must_save = True
-            return min(stored.journal, default=0)
-        self.snapshot_bytes = sum(array.nbytes for array in state.values())
-        await self._repeat([ADOPT, *version] for version in self.shard.restore(state).items())
-        return int(state[STEP_INDEX][0])
+    async def _restore(self, stored: Stored) -> int | None:
+        """Returns the index of the first step after the snapshot, if any can be read."""
+        name = f"{self.layout.job.name} shard {self.number}"
+        for manifest in stored.snapshots:
+            try:
+                state = await self.store.load_snapshot(manifest)
+            except DamagedSnapshotError as error:
+                damage, self.must_save = f"a snapshot of {name} is damaged ({error})", True
+                log.warning("Going further back: %s.", damage)
+                continue
+            self.snapshot_bytes = sum(array.nbytes for array in state.values())
+            adopted = self.shard.restore(state) if state else {}
+            await self._repeat([ADOPT, *version] for version in adopted.items())
+            return manifest.next_step
+        # Windows refill by themselves, but what was said once has to be read again.
+        again = self.layout.change_logs()
+        again += self.layout.own_logs(self.number) if self.layout.job.follows else []
+        for part in again:
+            stored.progress.offsets.pop(log_name(part), None)
+        summary = f"{damage}; its windows restart"
+        self.notices.append(notice("state_lost", name, stored.snapshots[0].key, summary))
+        return None
+
+    async def _notice_a_wipe(self) -> None:
+        """Kafka's copy of the offsets outlives Redis."""
+        for part in self.layout.answers_for(self.number):
+            beginning = self.source.beginnings[part]
+            if beginning and await self.source.shown_offset(part):
+                gone = "are gone, and so is what Redis held of them; restore a backup"
+                self._lose("state_lost", part, 0, beginning, gone)
 
     async def _open(self, progress: Progress, steps: list[Step]) -> list[Step]:
         """Returns the steps that Kafka can still repeat."""

@@ -18,7 +18,7 @@ from gridwarden.agents.live.following import Following
 from gridwarden.agents.live.holding import EVERYTHING
 from gridwarden.agents.live.journal import ADOPT, FINISH, REGROUP, RELEASE, TICK, Journal, Step
 from gridwarden.agents.live.layout import Layout
-from gridwarden.agents.live.recovery import STEP_INDEX, Recovery
+from gridwarden.agents.live.recovery import Recovery
 from gridwarden.agents.live.rounds import Round, Rounds
 from gridwarden.agents.live.saving import Unsaved
 from gridwarden.agents.live.serving import Serving
@@ -152,7 +152,7 @@ class Runner:
         if recovery.must_save:
             # The journal must be gone before offsets that it does not lead to are stored.
             await self._commit(Effects(outputs=list(recovery.notices)), stored.progress)
-            await self._save(*self._copy_state())
+            await self._save(*self._copy_state(), alone=True)
         if not layout.job.follows and any(
             stored.progress.topics.get(part.topic, now).partitions != now.partitions
             for part in layout.logs(*layout.job.streams)
@@ -299,11 +299,13 @@ class Runner:
         await sink.publish(self._producer, messages)
         await self._store.mark_sent(entry)
 
-    def _copy_state(self) -> tuple[dict[str, np.ndarray], int]:
-        state = self._shard.state() | {STEP_INDEX: np.array([self._journal.cut()])}
+    def _copy_state(self) -> tuple[dict[str, np.ndarray], int, int]:
+        state = self._shard.state()
         self._unsaved.saved(sum(array.nbytes for array in state.values()))
-        return snapshots.copied(state), self._store.commits
+        return snapshots.copied(state), self._store.commits, self._journal.cut()
 
-    async def _save(self, state: Mapping[str, np.ndarray], commits: int) -> None:
-        await self._store.save_snapshot(state, commits, int(state[STEP_INDEX][0]))
+    async def _save(
+        self, state: Mapping[str, np.ndarray], commits: int, next_step: int, alone: bool = False
+    ) -> None:
+        await self._store.save_snapshot(state, commits, next_step, alone=alone)
         self._tally.status.snapshot = time.time()

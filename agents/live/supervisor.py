@@ -26,7 +26,7 @@ from gridwarden.streams.settings import Settings
 from gridwarden.streams.source import RewoundError
 from gridwarden.streams.store.connection import address, connect
 from gridwarden.streams.store.leases import Leases
-from gridwarden.streams.store.shards import FencedError, stored_shards
+from gridwarden.streams.store.shards import FencedError, stored_head
 from gridwarden.streams.store.status import write_status
 from gridwarden.streams.topics import Topics
 
@@ -131,7 +131,7 @@ class Supervisor(mode.Service):
                 cluster.outage.worked()
                 redis = self._shared.redis
                 stored = {
-                    j.name: await stored_shards(redis, settings.prefix, j.name) for j in sharded
+                    j.name: (await stored_head(redis, settings.prefix, j.name))[1] for j in sharded
                 }
                 if len(found) == len(names):
                     all_there = time.monotonic()

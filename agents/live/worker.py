@@ -93,7 +93,7 @@ def _chosen_jobs(settings: Settings) -> list[Job]:
 async def serve(settings: Settings) -> None:
     """Run a worker until SIGTERM or SIGINT."""
     # They log each failed connection, and each service that starts or stops.
-    for library in ("aiokafka", "faust", "mode", __name__):
+    for library in ("aiokafka", "faust", "mode", __name__, Supervisor.__module__):
         logging.getLogger(library).setLevel(logging.CRITICAL)
     app = _App(settings.prefix, store="memory://", web_enabled=False)
     jobs = {job: (job.prepare(settings), _add_agent(app, job)) for job in _chosen_jobs(settings)}

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 from redis.asyncio import Redis
 
@@ -44,16 +44,22 @@ for i = episodes, #ARGV, 2 do
 end
 return ARGV[4] ~= '' and redis.call('XADD', KEYS[3], '*', 'messages', ARGV[4]) or ''
 """
-# KEYS: head, journal, new snapshot, old snapshot.
-# ARGV: epoch, commits that it includes, manifest, its chunks, first journal step after it.
+# KEYS: head, journal, the spare snapshot. ARGV: epoch, first journal step that is still needed.
+_RETIRE = """
+if redis.call('HGET', KEYS[1], 'epoch') ~= ARGV[1] then return false end
+redis.call('HDEL', KEYS[1], 'spare')
+redis.call('UNLINK', KEYS[3])
+redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', '(' .. ARGV[2])
+return 1
+"""
+# KEYS: head, the new snapshot. ARGV: epoch, commits that it includes, manifest, its chunks, and
+# the manifest that becomes the spare.
 _ADOPT = """
 local head = redis.call('HMGET', KEYS[1], 'epoch', 'commits')
 if head[1] ~= ARGV[1] or tonumber(head[2]) < tonumber(ARGV[2])
-  or redis.call('LLEN', KEYS[3]) ~= tonumber(ARGV[4]) then return false end
-redis.call('HSET', KEYS[1], 'snapshot', ARGV[3])
-redis.call('PERSIST', KEYS[3])
-if KEYS[4] ~= KEYS[3] then redis.call('UNLINK', KEYS[4]) end
-redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', '(' .. ARGV[5])
+  or redis.call('LLEN', KEYS[2]) ~= tonumber(ARGV[4]) then return false end
+redis.call('HSET', KEYS[1], 'snapshot', ARGV[3], 'spare', ARGV[5])
+redis.call('PERSIST', KEYS[2])
 return 1
 """
 
@@ -84,7 +90,8 @@ class Surveyed(NamedTuple):
 @dataclass
 class Stored:
     progress: Progress
-    snapshot: snapshots.Manifest | None
+    snapshots: list[snapshots.Manifest]
+    """The latest, and then the one before it, if that is still kept."""
     journal: dict[int, list[Any]]
     open_alerts: list[Alert]
 
@@ -94,9 +101,18 @@ def _tag(prefix: str, job: str, shard: int) -> str:
     return f"{{{prefix}:{job}:{shard}}}"
 
 
-async def stored_shards(redis: Redis, prefix: str, job: str) -> int:
-    """How many shards a job's state is divided into; 0 if it has none yet."""
-    return int(await redis.hget(f"{_tag(prefix, job, 0)}:head", "shards") or 0)
+async def stored_head(redis: Redis, prefix: str, job: str) -> tuple[int, int]:
+    """The format of a job's state, and the number of its shards; zeros if it has none yet."""
+    version, shards = await redis.hmget(f"{_tag(prefix, job, 0)}:head", ["format", "shards"])
+    return int(version or 0), int(shards or 0)
+
+
+def check_format(version: int, what: str) -> None:
+    if version > FORMAT_VERSION:
+        raise GridwardenError(
+            f"{what} in format {version}, and this Gridwarden reads up to {FORMAT_VERSION}. "
+            "Upgrade Gridwarden."
+        )
 
 
 async def survey(redis: Redis, prefix: str, job: str, shards: int) -> list[Surveyed]:
@@ -131,39 +147,38 @@ class ShardStore:
             f"{self._tag}:{name}" for name in ("head", "journal", "episodes", "outbox")
         )
         self._commit, self._adopt = redis.register_script(_COMMIT), redis.register_script(_ADOPT)
-        self._epoch, self.commits, self._snapshot_key = "", 0, ""
+        self._retire = redis.register_script(_RETIRE)
+        self._epoch, self.commits = "", 0
+        self._latest = self._spare = self._beginning()
 
     async def claim(self) -> Stored:
         """Fence out every earlier owner, and read what it left."""
+        # Before the epoch, so that an old worker does not fence out the newer one that it meets.
+        check_format(int(await self._redis.hget(self._head, "format") or 0), "Redis holds state")
         self._epoch = secrets.token_hex(16)
         async with self._redis.pipeline(transaction=True) as claim:
             for name, first in ("format", FORMAT_VERSION), ("shards", self._shards), ("commits", 0):
                 claim.hsetnx(self._head, name, str(first))
             claim.hset(self._head, "epoch", self._epoch)
-            claim.hmget(self._head, ["format", "shards", "commits", "progress", "snapshot"])
+            claim.hmget(self._head, ["shards", "commits", "progress", "snapshot", "spare"])
             claim.zrange(self._journal, 0, -1)
             claim.hvals(self._episodes)
             (
                 *_,
-                (version, shards, commits, progress, snapshot),
+                (shards, commits, progress, latest, spare),
                 steps,
                 alerts,
             ) = await claim.execute()
-        if int(version) > FORMAT_VERSION:
-            raise GridwardenError(
-                f"Redis holds state in format {int(version)}, and this Gridwarden reads up to "
-                f"{FORMAT_VERSION}. Upgrade Gridwarden."
-            )
         if int(shards) != self._shards:
             raise GridwardenError(
                 f"{self._tag} was stored as one of {int(shards)} shards, not of {self._shards}. "
                 "Restore the whole of a backup, or use a new prefix."
             )
-        manifest = snapshots.Manifest.model_validate_json(snapshot) if snapshot else None
-        self.commits, self._snapshot_key = int(commits), manifest.key if manifest else ""
+        self.commits = int(commits)
+        self._latest, self._spare = map(self._manifest, (latest, spare))
         return Stored(
             Progress.model_validate_json(progress or "{}"),
-            manifest,
+            [self._latest, self._spare] if spare else [self._latest],
             {int(index): json.loads(step) for index, step in (s.split(b" ", 1) for s in steps)},
             [Alert.model_validate_json(alert) for alert in alerts],
         )
@@ -208,22 +223,40 @@ class ShardStore:
         return await snapshots.read(self._redis, manifest)
 
     async def save_snapshot(
-        self, arrays: Mapping[str, np.ndarray], commits: int, next_step: int
+        self, arrays: Mapping[str, np.ndarray], commits: int, next_step: int, *, alone: bool = False
     ) -> None:
-        """Replace the snapshot with one taken after `commits`, and drop the steps before it."""
+        """Store a snapshot taken after `commits`. The one before it stays as a spare.
+
+        The old spare goes first, so Redis holds two at most. With `alone`, neither is to be
+        trusted, and both go once the new one is in place.
+        """
+        if not alone:
+            await self._drop(self._spare, self._latest.next_step)
         key = f"{self._tag}:snapshot:{secrets.token_hex(8)}"
-        manifest = await snapshots.write(self._redis, key, arrays)
-        keys = [self._head, self._journal, key, self._snapshot_key or key]
-        stored: list[Any] = [
-            self._epoch,
-            commits,
-            manifest.model_dump_json(),
-            manifest.chunks,
-            next_step,
-        ]
-        if not await self._adopt(keys, stored):
+        new = await snapshots.write(self._redis, key, arrays, next_step)
+        spare = "" if alone else self._latest.model_dump_json()
+        stored: list[Any] = [self._epoch, commits, new.model_dump_json(), new.chunks, spare]
+        if not await self._adopt([self._head, key], stored):
             raise FencedError
-        self._snapshot_key = key
+        for old in (self._spare, self._latest) if alone else ():
+            await self._drop(old, next_step)
+        self._latest, self._spare = new, self._latest
+
+    async def _drop(self, snapshot: snapshots.Manifest, first_step: int) -> None:
+        if not await self._retire(
+            [self._head, self._journal, snapshot.key], [self._epoch, first_step]
+        ):
+            raise FencedError
+
+    def _beginning(self) -> snapshots.Manifest:
+        """Of a shard that has read nothing."""
+        return snapshots.Manifest(key=f"{self._tag}:snapshot:none", arrays={}, next_step=0)
+
+    def _manifest(self, text: bytes | None) -> snapshots.Manifest:
+        try:
+            return snapshots.Manifest.model_validate_json(text) if text else self._beginning()
+        except ValidationError:
+            return self._beginning().model_copy(update={"checksum": -1})  # reads as damaged
 
     async def share_pulse(self, pulse: Iterable[int]) -> None:
         await self._redis.set(f"{self._tag}:pulse", json.dumps(list(pulse)))

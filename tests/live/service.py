@@ -12,7 +12,7 @@ from redis import Redis
 from gridwarden.agents.replay import replay
 from gridwarden.cli.stack import local_worker
 from gridwarden.streams import Client
-from gridwarden.streams.cluster import Cluster
+from gridwarden.streams.cluster import Cluster, librdkafka_options
 from gridwarden.streams.settings import Settings
 from gridwarden.streams.topics import STREAMS, Topics
 
@@ -46,10 +46,9 @@ class Service:
         topics = dict.fromkeys(map(Topics(prefix).of, STREAMS.values()), 4)
         self.cluster = Cluster(Settings(**self.settings))
         self.cluster.ensure(topics, PATIENCE)
-        self.producer = Producer(
-            {"bootstrap.servers": kafka, "enable.idempotence": True, "log_level": 0}
-        )
-        self.offsets = Consumer({"bootstrap.servers": kafka, "group.id": prefix})
+        options = librdkafka_options(Settings(**self.settings))
+        self.producer = Producer(options | {"enable.idempotence": True})
+        self.offsets = Consumer(options | {"group.id": prefix})
         stack.callback(self.offsets.close)
 
     def start_worker(self, **changes):

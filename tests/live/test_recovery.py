@@ -91,12 +91,14 @@ def test_a_damaged_snapshot_is_reported_and_open_episodes_still_clear(service):
     eventually(lambda: any(service.heads("snapshot")))
     worker.terminate()
     assert worker.wait() == 0
-    for key in service.redis.keys(f"{{{service.prefix}*:snapshot:*"):
-        service.redis.lset(key, 1, bytes(len(service.redis.lindex(key, 1))))
+    for key in service.redis.keys(f"{{{service.prefix}:meters:*:snapshot:*"):
+        service.redis.lset(key, -1, b"damaged")
+    for key in service.redis.keys(f"{{{service.prefix}:meters:*:head"):
+        service.redis.hdel(key, "spare")
 
     service.start_worker()
     service.client.publish("readings", reading(3001))
-    alerts = {(alert.kind, alert.state): alert for alert in service.alerts(3)}
+    alerts = {(alert.kind, alert.state): alert for alert in service.alerts(6)}
     assert alerts.keys() - {("phase_loss", "raised")} == {
         ("state_lost", "raised"),
         ("phase_loss", "cleared"),

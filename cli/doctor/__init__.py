@@ -1,0 +1,1 @@
+"""Checks of the surroundings, each with how to mend what it finds."""

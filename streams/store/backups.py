@@ -1,0 +1,151 @@
+"""Every shard's state in one zip file, and back. Kafka can rebuild whatever else Redis holds."""
+
+import os
+import secrets
+import zipfile
+import zlib
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import AwareDatetime, BaseModel, ValidationError
+from redis.asyncio import Redis
+
+from gridwarden.events.errors import GridwardenError, InputError
+from gridwarden.streams.store import snapshots
+from gridwarden.streams.store.shards import FORMAT_VERSION, check_format
+from gridwarden.streams.store.status import read_status
+
+_INDEX = "backup.json"
+_HASHES = "head", "episodes", "views"
+_ATTEMPTS = 5
+_UNREADABLE = zipfile.BadZipFile, zlib.error, EOFError, KeyError, NotImplementedError, RuntimeError
+
+
+class Index(BaseModel):
+    format: int = FORMAT_VERSION
+    prefix: str
+    time: AwareDatetime
+    shards: list[str]
+    """As `JOB:NUMBER`."""
+
+
+class _Shard(BaseModel):
+    head: dict[str, str]
+    episodes: dict[str, str]
+    views: dict[str, str]
+    journal: list[tuple[str, float]]
+    outbox: list[str]
+
+    @property
+    def manifest(self) -> snapshots.Manifest | None:
+        text = self.head.get("snapshot")
+        return snapshots.Manifest.model_validate_json(text) if text else None
+
+
+async def _stored(redis: Redis, prefix: str) -> list[str]:
+    keys = {key.decode() async for key in redis.scan_iter(f"{{{prefix}:*:*}}:head", 10_000)}
+    return sorted(key.removeprefix(f"{{{prefix}:").removesuffix("}:head") for key in keys)
+
+
+async def _read_shard(redis: Redis, tag: str) -> tuple[_Shard, dict[str, np.ndarray]]:
+    """As of one commit. Shards need not agree on when: Kafka holds what passed between them."""
+    for _ in range(_ATTEMPTS):
+        async with redis.pipeline(transaction=True) as together:
+            for name in _HASHES:
+                together.hgetall(f"{tag}:{name}")
+            together.zrange(f"{tag}:journal", 0, -1, withscores=True)
+            together.xrange(f"{tag}:outbox")
+            *hashes, journal, outbox = await together.execute()
+        unsent = [fields[b"messages"] for _, fields in outbox]
+        shard = _Shard(**dict(zip(_HASHES, hashes, strict=True)), journal=journal, outbox=unsent)
+        shard.head.pop("spare", None)
+        check_format(int(shard.head["format"]), "Redis holds state")
+        try:
+            return shard, await snapshots.read(redis, shard.manifest) if shard.manifest else {}
+        except snapshots.DamagedSnapshotError as error:
+            failure = error  # or merely replaced meanwhile
+    raise GridwardenError(f"the snapshot of {tag} cannot be read: {failure}")
+
+
+async def back_up(redis: Redis, prefix: str, path: Path) -> Index:
+    """Workers may go on meanwhile. A file that is there is replaced only by a whole one."""
+    index = Index(prefix=prefix, time=datetime.now(UTC), shards=await _stored(redis, prefix))
+    if not index.shards:
+        raise GridwardenError(f"Redis holds no state under the prefix {prefix}")
+    part = path.with_name(f"{path.name}.{secrets.token_hex(4)}.part")
+    try:
+        part.touch(0o600)
+        with part.open("wb") as file:
+            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+                archive.writestr(_INDEX, index.model_dump_json(indent=2))
+                for number, name in enumerate(index.shards):
+                    shard, arrays = await _read_shard(redis, f"{{{prefix}:{name}}}")
+                    archive.writestr(f"{number}.json", shard.model_dump_json())
+                    with archive.open(f"{number}.snapshot", "w", force_zip64=True) as snapshot:
+                        snapshot.writelines(snapshots.chunks(arrays))
+            file.flush()
+            os.fsync(file.fileno())
+        part.replace(path)
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        part.unlink(missing_ok=True)
+    return index
+
+
+async def restore(redis: Redis, prefix: str, path: Path, *, replace: bool = False) -> Index:
+    """The whole file is checked before anything in Redis changes."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            index = Index.model_validate_json(archive.read(_INDEX))
+            check_format(index.format, f"{path} is a backup")
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(f"{damaged} is damaged")
+            if index.prefix != prefix:
+                raise InputError(f"{path} is of the prefix {index.prefix}, not {prefix}")
+            texts = (archive.read(f"{number}.json") for number in range(len(index.shards)))
+            shards = list(map(_Shard.model_validate_json, texts))
+            if (await read_status(redis, prefix)).workers:
+                raise GridwardenError("stop the workers before restoring, and start them after")
+            if (present := await _stored(redis, prefix)) and not replace:
+                raise GridwardenError("Redis already holds state; --replace overwrites it")
+            for name in set(present) - set(index.shards):
+                await _write_shard(redis, f"{{{prefix}:{name}}}", None, {})
+            for number, (name, shard) in enumerate(zip(index.shards, shards, strict=True)):
+                arrays = snapshots.allocate(shard.manifest) if shard.manifest else {}
+                with archive.open(f"{number}.snapshot") as snapshot:
+                    for chunk in snapshots.chunks(arrays):
+                        chunk[:] = snapshot.read(len(chunk))
+                await _write_shard(redis, f"{{{prefix}:{name}}}", shard, arrays)
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (*_UNREADABLE, ValidationError) as error:
+        cause = "its contents are foreign" if isinstance(error, ValidationError) else error
+        raise InputError(f"{path} is not a whole backup: {cause}") from None
+    return index
+
+
+async def _write_shard(
+    redis: Redis, tag: str, shard: _Shard | None, arrays: dict[str, np.ndarray]
+) -> None:
+    key = f"{tag}:snapshot:{secrets.token_hex(8)}"
+    old = [name async for name in redis.scan_iter(f"{tag}:*", 10_000)]
+    if shard and shard.manifest:
+        written = await snapshots.write(redis, key, arrays, shard.manifest.next_step)
+        shard.head["snapshot"] = written.model_dump_json()
+    async with redis.pipeline(transaction=True) as together:
+        together.unlink(f"{tag}:head", *old)
+        if shard:
+            together.persist(key)
+            shard.head["epoch"] = secrets.token_hex(16)  # fences out a worker that was only paused
+            for name in _HASHES:
+                fields: dict[Any, Any] = getattr(shard, name)
+                if fields:
+                    together.hset(f"{tag}:{name}", mapping=fields)
+            if shard.journal:
+                together.zadd(f"{tag}:journal", dict(shard.journal))
+            for messages in shard.outbox:
+                together.xadd(f"{tag}:outbox", {"messages": messages})
+        await together.execute()
