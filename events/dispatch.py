@@ -71,7 +71,7 @@ class GridChange(Event):
     earthed: bool | None = None
     tagged: bool | None = None
     faulted: bool | None = None
-    tap: int | None = None
+    tap: Annotated[int, Field(ge=-(10**6), le=10**6)] | None = None
     p_mw: FiniteFloat | None = None
     q_mvar: FiniteFloat | None = None
     voltage_pu: FiniteFloat | None = None
