@@ -40,7 +40,7 @@ async def _refuse(_: Request, error: Exception) -> JSONResponse:
         detail = "; ".join(faults).replace("Value error, ", "")
     else:
         detail = str(error)
-    return JSONResponse({"detail": detail[:_MOST_DETAIL].encode(errors="replace").decode()}, 422)
+    return JSONResponse({"detail": detail[:_MOST_DETAIL]}, 422)
 
 
 async def _unavailable(_: Request, error: Exception) -> JSONResponse:

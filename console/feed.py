@@ -20,7 +20,6 @@ _LOOK_SECONDS = 0.05
 _ENTRIES_AT_ONCE = 200
 _NOWHERE = "unknown"
 """A position that the history answers with a gap."""
-_Place = tuple[str, frozenset[Shelf]]
 
 
 def _event(name: str, position: str, data: str) -> str:
@@ -31,7 +30,7 @@ class Feed:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._end, self._moved = _NOWHERE, asyncio.Event()
-        self._reads: dict[_Place, asyncio.Task[tuple[bytes, str]]] = {}
+        self._reads: dict[tuple, asyncio.Task[tuple[bytes, str]]] = {}
 
     async def watch(self) -> None:
         """Wake the subscribers whenever the feed has grown."""
@@ -58,28 +57,28 @@ class Feed:
                 beat = self._backend.heartbeat().model_dump_json()
                 yield _event("heartbeat", position, beat).encode()
             moved, before = self._moved, position
-            news, position = await self._shared_read((position, shelves))
+            news, position = await self._shared_read(position, shelves)
             if news:
                 yield news
             if position in (before, self._end):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(moved.wait(), next_beat - time.monotonic())
 
-    async def _shared_read(self, place: _Place) -> tuple[bytes, str]:
-        """Subscribers that keep up are at one place, and wake together."""
-        if place not in self._reads:
-            self._reads[place] = asyncio.create_task(self._read(place))
-        return await asyncio.shield(self._reads[place])
+    async def _shared_read(self, position: str, shelves: frozenset[Shelf]) -> tuple[bytes, str]:
+        """Subscribers that keep up are at one position, and wake together."""
+        key = position, shelves, self._end
+        if key not in self._reads:
+            self._reads[key] = asyncio.create_task(self._read(position, shelves))
+            self._reads[key].add_done_callback(lambda _: self._reads.pop(key))
+        return await asyncio.shield(self._reads[key])
 
-    async def _read(self, place: _Place) -> tuple[bytes, str]:
+    async def _read(self, position: str, shelves: frozenset[Shelf]) -> tuple[bytes, str]:
         try:
             news = await self._backend.ask(
-                lambda: self._backend.history.follow(*place, limit=_ENTRIES_AT_ONCE)
+                lambda: self._backend.history.follow(position, shelves, limit=_ENTRIES_AT_ONCE)
             )
         except UnreachableError:
-            return b"", place[0]
-        finally:
-            del self._reads[place]
+            return b"", position
         events = [_event(entry.shelf, entry.position, entry.json) for entry in news.entries]
         if news.gap:
             events.append(_event("reset", news.position, "{}"))

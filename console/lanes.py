@@ -1,7 +1,7 @@
 """Sending to Kafka. Each topic has a lane, so an operator never waits behind telemetry."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from queue import SimpleQueue
@@ -44,21 +44,15 @@ class Lane:
         self._waiting_bytes = 0
 
     @contextmanager
-    def room(self) -> Iterator[Callable[[int], None]]:
+    def room(self, size: int) -> Iterator[None]:
         """Counts a request's bytes against the lane's limit for as long as it lasts."""
-        taken = 0
-
-        def take(size: int) -> None:
-            nonlocal taken
-            if self._waiting_bytes + size > MOST_WAITING_BYTES:
-                raise too_busy(f"Kafka is not taking {self._stream} as fast as they come")
-            taken += size
-            self._waiting_bytes += size
-
+        if self._waiting_bytes + size > MOST_WAITING_BYTES:
+            raise too_busy(f"{self._stream} are coming faster than they can be sent on")
+        self._waiting_bytes += size
         try:
-            yield take
+            yield
         finally:
-            self._waiting_bytes -= taken
+            self._waiting_bytes -= size
 
     async def send(self, events: Checked) -> None:
         """Return once Kafka has them all."""

@@ -1,12 +1,14 @@
 """Routers that check the caller's role before they read a byte of the body."""
 
 import asyncio
+import codecs
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.routing import APIRoute
 from fastapi.security import APIKeyCookie, HTTPBearer
+from pydantic_core import from_json
 from starlette.datastructures import MutableHeaders
 from starlette.types import Message
 
@@ -46,13 +48,24 @@ def found(item: Item | None, what: str) -> Item:
     return item
 
 
-async def read_body(
-    request: Request, most: int, count: Callable[[int], None] = lambda _: None
-) -> bytes:
-    """`count` hears of each piece's size, and may refuse it."""
-    too_large = HTTPException(413, f"the body may have {most:,} bytes")
-    if int(request.headers.get("content-length", 0)) > most:
-        raise too_large
+def _too_large(most: int) -> HTTPException:
+    return HTTPException(413, f"the body may have {most:,} bytes")
+
+
+def body_size(request: Request, most: int) -> int:
+    """As declared. One that comes in chunks may be of any size up to the limit."""
+    size = (
+        most
+        if "transfer-encoding" in request.headers
+        else int(request.headers.get("content-length", 0))
+    )
+    if size > most:
+        raise _too_large(most)
+    return size
+
+
+async def read_body(request: Request, most: int) -> bytes:
+    body_size(request, most)
     if request.headers.get("content-encoding", "identity") != "identity":
         raise HTTPException(415, "send the body uncompressed")
     pieces, size = [], 0
@@ -60,8 +73,7 @@ async def read_body(
         async with asyncio.timeout(BODY_SECONDS):
             async for piece in request.stream():
                 if (size := size + len(piece)) > most:
-                    raise too_large
-                count(len(piece))
+                    raise _too_large(most)
                 pieces.append(piece)
     except TimeoutError:
         raise HTTPException(408, f"the body must arrive within {BODY_SECONDS} s") from None
@@ -84,7 +96,12 @@ def _admit(request: Request, roles: tuple[Role, ...]) -> None:
 
 async def _as_json(request: Request) -> Request:
     """Whatever its type says, since `curl -d` calls everything a form."""
-    body = await read_body(request, MOST_REQUEST_BYTES)
+    body = (await read_body(request, MOST_REQUEST_BYTES)).removeprefix(codecs.BOM_UTF8)
+    try:
+        # FastAPI's parser lets through text that is not Unicode.
+        from_json(body)
+    except ValueError as error:
+        raise HTTPException(422, f"the body is not JSON: {error}") from None
     MutableHeaders(raw=request.scope["headers"])["content-type"] = "application/json"
 
     async def receive() -> Message:

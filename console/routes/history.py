@@ -10,8 +10,8 @@ from gridwarden.console.backend import Backend
 from gridwarden.console.routing import Caller, Services, found, router
 from gridwarden.console.streaming import Streamed
 from gridwarden.events.base import Identifier
-from gridwarden.events.incidents import Incident, IncidentState
-from gridwarden.events.outputs import Alert, DeadLetter, Severity
+from gridwarden.events.incidents import Incident
+from gridwarden.events.outputs import Alert, DeadLetter
 from gridwarden.streams.store.history import (
     SHELVES,
     AlertQuery,
@@ -63,7 +63,8 @@ async def alerts_of_incident(
 
 
 @viewers.get("/api/incident-counts")
-async def incident_counts(backend: Services) -> dict[IncidentState, dict[Severity, int]]:
+async def incident_counts(backend: Services) -> dict[str, dict[str, int]]:
+    """By state, then by priority."""
     return await backend.ask(backend.history.incident_counts)
 
 
