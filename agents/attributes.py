@@ -105,7 +105,8 @@ class Model:
             raise InputError(f"the model {bundle.name} is for the {bundle.task} task, not {task}")
         self.bundle, self.version = bundle, ModelVersion(name=bundle.name, version=bundle.version)
         self.starter = bool(bundle.card.get("starter"))
-        self.caveat = " (starter model)" if self.starter else ""
+        untaught = self.starter and not bundle.card.get("learned_online")
+        self.caveat = " (starter model)" if untaught else ""
         """Ends a summary."""
         used = bundle.card.get("features_used", [feature.name for feature in bundle.features])
         self.used = [(at, each) for at, each in enumerate(bundle.features) if each.name in used]

@@ -11,12 +11,15 @@ from gridwarden.models.bundle import Bundle, load_bundle, load_pretrained
 from gridwarden.streams.settings import Settings, name_and_path
 from gridwarden.streams.topics import (
     COMMANDS,
+    DECISIONS,
     EQUIPMENT,
     FAULTS,
     GRIDS,
+    LABELS,
     METER_EVENTS,
     READINGS,
     REGIONS,
+    SAMPLES,
     TOPOLOGY,
     WEATHER,
     Stream,
@@ -117,7 +120,16 @@ def _dispatch(settings: Settings) -> Factory:
     return partial(DispatchProcessor, bundle, settings.dispatch, learning=learning)
 
 
-JOBS = (
+def _learner(scoring: Job, task: Task, settings: Settings) -> Factory:
+    from gridwarden.agents.learning.processor import Learner
+
+    def vet(model: str, bundle: Bundle) -> None:
+        scoring.prepare(settings)(False).adopt(model, bundle)
+
+    return partial(Learner, task, configured(settings, task), settings.learning, vet=vet)
+
+
+JOBS: tuple[Job, ...] = (
     Job(
         "meters",
         (READINGS, METER_EVENTS),
@@ -130,4 +142,15 @@ JOBS = (
     Job("regions", (WEATHER, FAULTS), REGIONS, _regions, one_order=True, tasks=("cause", "outage")),
     Job("equipment", (EQUIPMENT,), None, _equipment, tasks=("equipment",)),
     Job("dispatch", (COMMANDS,), GRIDS, _dispatch, tasks=("dispatch",)),
+)
+JOBS += tuple(
+    Job(
+        f"learn-{task}",
+        (SAMPLES[task], LABELS, DECISIONS),
+        REGIONS if task == "outage" else None,
+        partial(_learner, scoring, task),
+        follows=(scoring.name,),
+    )
+    for scoring in JOBS
+    for task in scoring.tasks
 )

@@ -138,3 +138,12 @@ class Learning(BaseModel):
     versions: int = Field(12, ge=3, le=1000)
     """How many of each model are kept."""
     declared: dict[ModelName, Declared] = {}
+
+    @field_validator("declared")
+    @classmethod
+    def _open_to_change(cls, declared: dict[str, Declared]) -> dict[str, Declared]:
+        for model, each in declared.items():
+            if model in ("meter", "dispatch") or (model == "outage" and each.classes):
+                what = "classes" if model == "outage" else "classes and features"
+                raise ValueError(f"the {what} of {model} are fixed")
+        return {model.lower(): each for model, each in declared.items()}

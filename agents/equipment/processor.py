@@ -10,9 +10,11 @@ from gridwarden.agents.attributes import Model
 from gridwarden.agents.episodes import Episodes
 from gridwarden.agents.equipment.diagnoses import UNKNOWN, Diagnoses
 from gridwarden.agents.equipment.history import STREAM, Described, EquipmentHistory, Sample
+from gridwarden.agents.learning.sampling import Sampler
 from gridwarden.agents.processor import Batch, Outcome, Processor
 from gridwarden.agents.timeline import LATENESS
-from gridwarden.events.base import from_microseconds
+from gridwarden.events.base import Event, from_microseconds
+from gridwarden.events.learning import Declared
 from gridwarden.events.outputs import Alert, ModelVersion, Severity, Verdict
 from gridwarden.models.bundle import Bundle
 
@@ -35,29 +37,54 @@ class EquipmentProcessor(Processor):
         A model for each type of asset, whose name matches in any case.
     lateness
         Seconds by which a sample may trail its asset's newest.
+    learning
+        Whether to send each sample's features to the learner.
+    declared
+        By model, further attributes to send.
     """
 
-    def __init__(self, bundles: Mapping[str, Bundle], *, lateness: float = LATENESS) -> None:
+    def __init__(
+        self,
+        bundles: Mapping[str, Bundle],
+        *,
+        lateness: float = LATENESS,
+        learning: bool = False,
+        declared: Mapping[str, Declared] | None = None,
+    ) -> None:
         self._models = {kind.lower(): Model(each, "equipment") for kind, each in bundles.items()}
+        self._configured, self._learning = dict(self._models), learning
+        self._declared = declared or {}
         self._history = EquipmentHistory(lateness)
         self._episodes = Episodes("equipment", _UNHEARD, "no sample for two years")
+
+    def adopt(self, model: str, bundle: Bundle) -> None:
+        self._models[model.partition("/")[2]] = Model(bundle, "equipment")
 
     def process(self, batch: Batch) -> Outcome:
         if not batch.get(STREAM):
             return Outcome()
         attributes, samples, gate = self._history.admit(batch[STREAM])
         judged: Judged = {}
+        described: dict[str, Described] = {}
         for kind, model in self._models.items():
             if own := [sample for sample in samples if sample.asset_type.lower() == kind]:
-                diagnoses = Diagnoses(model, Described(attributes, own))
+                described[kind] = Described(attributes, own)
+                diagnoses = Diagnoses(model, described[kind])
                 judged |= {sample.position: (diagnoses, i) for i, sample in enumerate(own)}
         self._episodes.alerts = []
+        episodes: dict[int, str] = {}
         for sample in samples:
             self._episodes.expire(sample.now)
             if sample.position in judged:
                 self._follow(sample, *judged[sample.position])
+                for episode in self._episodes.of(sample.asset).values():
+                    if episode.last == sample.time:
+                        episodes[sample.position] = episode.alert.episode
         verdicts = self._verdicts(samples, judged)
-        return Outcome(self._episodes.alerts, verdicts, gate.rejections, gate.repeats)
+        outcome = Outcome(self._episodes.alerts, verdicts, gate.rejections, gate.repeats)
+        if self._learning and described:
+            outcome.sent["samples.equipment"] = self._for_learning(described, episodes)
+        return outcome
 
     def state(self) -> dict[str, np.ndarray]:
         return {"assets": self._history.state(), "episodes": self._episodes.state()}
@@ -68,6 +95,18 @@ class EquipmentProcessor(Processor):
 
     def reopen(self, alerts: Sequence[Alert]) -> None:
         self._episodes.reopen(alerts)
+
+    def _for_learning(
+        self, described: Mapping[str, Described], episodes: Mapping[int, str]
+    ) -> list[Event]:
+        by_position: dict[int, Event] = {}
+        for kind, own in described.items():
+            name = f"equipment/{kind}"
+            sampler = Sampler(name, self._configured.get(kind), self._declared.get(name))
+            events = [(s.event_id, s.asset, s.time, episodes.get(s.position)) for s in own.samples]
+            made = sampler.samples(self._models[kind], own.column, events)
+            by_position |= zip((each.position for each in own.samples), made, strict=True)
+        return [by_position[position] for position in sorted(by_position)]
 
     def _follow(self, sample: Sample, diagnoses: Diagnoses, i: int) -> None:
         episodes, label, time = self._episodes, diagnoses.label(i), sample.time

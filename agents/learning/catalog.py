@@ -102,6 +102,16 @@ class LabelCounts(BaseModel):
     by_class: dict[str, int] = {}
 
 
+class Lesson(BaseModel):
+    """A labelled event, and what the serving model had made of it."""
+
+    event_id: str
+    label: str
+    verdict: str | None
+    by: str | None
+    time: AwareDatetime
+
+
 class ModelCard(BaseModel):
     """All that a learner tells of one model. Lists are oldest first, but candidates best first."""
 
@@ -111,6 +121,7 @@ class ModelCard(BaseModel):
     classes: list[str]
     """Those that a label may give."""
     promotion: Literal["automatic", "approval"]
+    """A rollback makes it wait for approval, until a promotion, a push or an undo."""
     versions: list[Version]
     candidates: list[Candidate] = []
     log: list[Change] = []
@@ -118,12 +129,15 @@ class ModelCard(BaseModel):
     history: list[Quality] = []
     drifts: list[Drift] = []
     labels: LabelCounts = LabelCounts()
+    latest: list[Lesson] = []
 
 
 class Shelf(BaseModel):
     """One task's models."""
 
     models: list[ModelCard]
+    parked_labels: int = 0
+    """Those that wait for their events."""
     waiting_samples: int = 0
     evicted_samples: int = 0
     """Dropped before their time, to keep within the memory bound."""
@@ -159,11 +173,11 @@ async def read_models(redis: "Redis", prefix: str) -> list[ModelCard]:
 
 
 async def read_ruling(
-    redis: "Redis", prefix: str, decision: Decision, timeout: float
+    redis: "Redis", prefix: str, decision: Decision, seconds: float
 ) -> Ruling | None:
     """Wait for the learner's answer. None means that the decision still waits in Kafka."""
     key, clock = views_key(prefix, job_name(decision.task)), asyncio.get_running_loop()
-    deadline = clock.time() + timeout
+    deadline = clock.time() + seconds
     while not (ruling := await redis.hget(key, ruling_view(decision.id))):
         if clock.time() >= deadline:
             return None

@@ -81,6 +81,12 @@ class Atlas:
             views[f"region:{region}"] = json.dumps(place) if place.pop(_REGISTERED) else None
         return views
 
+    def edges(self) -> tuple[tuple[str, str], ...] | None:
+        """The pairs of neighbours once every accepted change holds; None without a map."""
+        places = ((name, self._place(name, _END_OF_TIME)) for name in sorted(self._facts))
+        pairs = tuple((a, b) for a, place in places for b in place.neighbours if a < b)
+        return pairs if self._facts else None
+
     def _check(self, change: RegionChange, time: int) -> None:
         added = {region.name for region in change.regions}
         ends = (end for edge in (*change.edges, *change.remove_edges) for end in edge)

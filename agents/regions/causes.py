@@ -56,7 +56,8 @@ class Causes:
         named = bundle.card.get("ieee_1782", {})
         self._categories = {name: named.get(name) or ieee_category(name) for name in bundle.classes}
 
-    def follow(self, i: int, episodes: Episodes) -> None:
+    def follow(self, i: int, episodes: Episodes) -> str:
+        """Returns the fault's episode."""
         row = self._rows[i]
         kind = UNCERTAIN if self._uncertain(i) else self._ranked[i][0]
         episode = episodes.prolong(row.region, kind, row.time, row.time + QUIET)
@@ -68,6 +69,7 @@ class Causes:
         elif episode.events == FAULTS_TO_ESCALATE:
             fields = self._alert(i, f"{episode.events} faults")
             episodes.update(episode, severity="high", **fields)
+        return episodes.of(row.region)[kind].alert.episode
 
     def verdicts(self) -> Iterator[Verdict]:
         for i, (row, time, evidence) in enumerate(self._evidence.all()):

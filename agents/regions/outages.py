@@ -14,12 +14,14 @@ from gridwarden.agents.episodes import Episodes
 from gridwarden.agents.regions.evidence import Evidence
 from gridwarden.agents.regions.features import LOG, OUTAGE_LOG_ODDS, Described
 from gridwarden.agents.regions.windows import PERIOD
-from gridwarden.events.base import from_microseconds
+from gridwarden.events.base import Event, from_microseconds
 from gridwarden.events.errors import InputError
+from gridwarden.events.learning import SERVICE, Label
 from gridwarden.events.outputs import Alert, Severity, Verdict
 from gridwarden.models.bundle import Bundle
 
 KIND = "outage_risk"
+OUTAGE, NO_OUTAGE = "outage", "no_outage"
 LAPSE = "the period that was at risk is over"
 # Tomorrow's forecast may come a little late, and should still find the episode open.
 GRACE = 6 * HOUR
@@ -91,7 +93,8 @@ class Risks:
         self._usual: list[float] = []
         self._latest: dict[str, int] = {}
 
-    def follow(self, i: int, episodes: Episodes) -> None:
+    def follow(self, i: int, episodes: Episodes) -> str | None:
+        """Returns the episode that the forecast raised or kept open."""
         row, risk = self._rows[i], self._risks[i]
         record = self._records.get(row.region)
         if record is None:
@@ -116,7 +119,7 @@ class Risks:
                 and self._same_lead(i, opened.alert)
             ):
                 episodes.clear(opened, row.time, f"back to usual: {self._summary(i)}")
-            return
+            return None
         episode = episodes.prolong(row.region, KIND, row.time, due) if opened else None
         severity: Severity = (
             "high" if odds >= HIGH_ODDS and not self._evidence.unfamiliar[i] else "medium"
@@ -125,6 +128,22 @@ class Risks:
             episodes.begin(row.region, KIND, row.time, due, severity=severity, **self._alert(i))
         elif episode and severity == "high" != episode.alert.severity:
             episodes.update(episode, severity=severity, **self._alert(i))
+        episode = episodes.of(row.region).get(KIND)
+        return episode.alert.episode if episode else None
+
+    def labels(self) -> list[Event]:
+        """For each earlier forecast whose period is over, whether an outage came."""
+        return [
+            Label(
+                task="outage",
+                event_id=forecast.event_id,
+                label=OUTAGE if came else NO_OUTAGE,
+                time=from_microseconds(row.time),
+                by=SERVICE,
+            )
+            for row in self._rows
+            for forecast, came in row.settled
+        ]
 
     def verdicts(self) -> Iterator[Verdict]:
         for i, (row, time, evidence) in enumerate(self._evidence.all()):
@@ -134,8 +153,8 @@ class Risks:
                 event_id=row.event_id,
                 subject=row.region,
                 time=time,
-                label="outage" if risk >= 0.5 else "no_outage",
-                probabilities={"outage": risk, "no_outage": round(1 - risk, 4)},
+                label=OUTAGE if risk >= 0.5 else NO_OUTAGE,
+                probabilities={OUTAGE: risk, NO_OUTAGE: round(1 - risk, 4)},
                 evidence=self._opinion(i) | evidence | {"labels": labels},
                 model=self._model.version,
                 topology_version=row.version,

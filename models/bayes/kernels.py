@@ -116,11 +116,11 @@ def lookup_probabilities(
 
 
 @njit(cache=True, nogil=True)
-def count_pairs(slots: np.ndarray, y: np.ndarray, weight: float, pairs: np.ndarray) -> None:
+def count_pairs(slots: np.ndarray, y: np.ndarray, weights: np.ndarray, pairs: np.ndarray) -> None:
     for first in range(slots.shape[0]):
         for second in range(slots.shape[0]):
             for row in range(len(y)):
-                pairs[slots[first, row], slots[second, row], y[row]] += weight
+                pairs[slots[first, row], slots[second, row], y[row]] += weights[row]
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

@@ -127,13 +127,15 @@ class WeightedBayesScorer(BayesScorer):
         self.pairs = pairs
         self.weigh_attributes, self.instance_weights = weigh_attributes, instance_weights
 
-    def learned(self, X: np.ndarray, y: np.ndarray, weight: float = 1.0) -> Self:
+    def learned(self, X: np.ndarray, y: np.ndarray, weight: float | np.ndarray = 1.0) -> Self:
         """A new scorer that has also counted these rows; a weight of -1 takes them back."""
-        pairs = self.pairs.copy()
-        kernels.count_pairs(
-            self.bins.slots(X), checked_labels(X, y, self.n_classes), float(weight), pairs
-        )
+        pairs, y = self.pairs.copy(), checked_labels(X, y, self.n_classes)
+        kernels.count_pairs(self.bins.slots(X), y, np.full(len(y), weight, float), pairs)
         return self.with_counts(self.bins, np.maximum(pairs, 0, out=pairs))
+
+    def scaled(self, factor: float | np.ndarray) -> Self:
+        """With all counts multiplied, by one factor or by each class's."""
+        return self.with_counts(self.bins, self.pairs * factor)
 
     def widened(self, features: Sequence[Feature]) -> Self:
         """A scorer with room for the categories appended to `features`."""
@@ -219,11 +221,15 @@ class SelectiveBayesScorer(BayesScorer):
         super().__init__(bins, counts, "laplace")
         self.selected = selected
 
-    def learned(self, X: np.ndarray, y: np.ndarray, weight: float = 1.0) -> Self:
+    def learned(self, X: np.ndarray, y: np.ndarray, weight: float | np.ndarray = 1.0) -> Self:
         """A new scorer that has also counted these rows; a weight of -1 takes them back."""
         counts = self.counts.copy()
         np.add.at(counts, (self.bins.slots(X), checked_labels(X, y, self.n_classes)), weight)
         return type(self)(self.bins, np.maximum(counts, 0), self.selected)
+
+    def scaled(self, factor: float | np.ndarray) -> Self:
+        """With all counts multiplied, by one factor or by each class's."""
+        return type(self)(self.bins, self.counts * factor, self.selected)
 
     def widened(self, features: Sequence[Feature]) -> Self:
         """A scorer with room for the categories appended to `features`."""

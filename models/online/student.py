@@ -6,7 +6,7 @@ corrected or undone label leaves no trace, and a snapshot holds only arrays and 
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -33,6 +33,9 @@ class Examples:
     """Of the events, in microseconds."""
     fresh: np.ndarray
     """Whether each is from its subject's present topology."""
+    serving: Bundle | None = None
+    neighbours: tuple[tuple[str, str], ...] | None = None
+    """The pairs of regions that touch, where there is a map."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -42,26 +45,27 @@ class Examples:
 
     def matrix(self, features: tuple[Feature, ...]) -> np.ndarray:
         """`X` as a model with other features reads it. What it does not know is unknown."""
-        own = {feature.name: at for at, feature in enumerate(self.features)}
+        own = {(each.name.lower(), each.nominal): at for at, each in enumerate(self.features)}
         matrix = np.full((len(self), len(features)), np.nan, np.float32)
         for column, wanted in enumerate(features):
-            at = own.get(wanted.name)
-            if at is None or self.features[at].nominal != wanted.nominal:
+            at = own.get((wanted.name.lower(), wanted.nominal))
+            if at is None:
                 continue
             values = self.X[:, at]
             if wanted.categories is not None and wanted != self.features[at]:
-                codes = {name: code for code, name in enumerate(wanted.categories)}
-                known = [codes.get(name, np.nan) for name in self.features[at].categories or ()]
+                codes = {name.lower(): code for code, name in enumerate(wanted.categories)}
+                codes |= {name: code for code, name in enumerate(wanted.categories)}
+                known = [
+                    codes.get(name, codes.get(name.lower(), np.nan))
+                    for name in self.features[at].categories or ()
+                ]
                 values = np.array([*known, np.nan])[np.nan_to_num(values, nan=-1).astype(int)]
             matrix[:, column] = values
         return matrix
 
 
 class Student(ABC):
-    """Both methods must give the same answer whenever they are asked the same."""
-
-    slow: ClassVar[bool] = False
-    """Whether `propose` can take over 50 ms, and so runs in another process."""
+    """Both methods run in another process, and give the same answer whenever asked the same."""
 
     @abstractmethod
     def propose(self, base: Bundle, examples: Examples) -> dict[str, Bundle]:

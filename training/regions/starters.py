@@ -31,7 +31,7 @@ from gridwarden.models.features import encode
 from gridwarden.models.scorer import Scorer
 from gridwarden.training.regions import bc_hydro
 from gridwarden.training.regions.bc_hydro import TEST_START, Recording
-from gridwarden.training.regions.discriminative import refitted
+from gridwarden.training.regions.discriminative import COUNTS_PER_ROW, refitted
 from gridwarden.training.tables.metrics import Metrics, measure
 
 ADVICE = "A start, to be retrained on the utility's own records with `gridwarden train`."
@@ -129,6 +129,7 @@ def _cause(faults: Recording) -> Bundle:
         aliases={"customers": _CUSTOMERS_IN_FILE},
         ieee_1782={name: ieee_category(name) for name in classes.tolist()},
         balance=balance,
+        counts_per_row=COUNTS_PER_ROW,
         validation_by_balance={str(each): trial.headline() for each, trial in trials.items()},
     )
 

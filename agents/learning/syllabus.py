@@ -1,0 +1,63 @@
+"""What differs between the tasks: who learns, and what a candidate must show."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gridwarden.agents.timeline import SECOND
+from gridwarden.events.learning import Declared, Learning, Task
+from gridwarden.models.bundle import Bundle
+from gridwarden.models.online.student import Student
+from gridwarden.models.online.trial import Merit
+
+
+@dataclass(frozen=True)
+class Syllabus:
+    merit: Merit = "recall"
+    balance: float = 1.0
+    """The power of its rarity by which a class is weighted."""
+    protected: str | None = None
+    """The class whose recall must not fall."""
+    computed: bool = False
+    """Its labels come from the physics, thousands at a time, and need no probation."""
+    attributes: Mapping[str, str] = field(default_factory=dict)
+    """What its student needs besides the bundle's features."""
+
+
+SYLLABUSES: dict[Task, Syllabus] = {
+    "meter": Syllabus(),
+    "cause": Syllabus(balance=0.5),
+    "equipment": Syllabus(),
+    "dispatch": Syllabus(protected="dangerous", computed=True, attributes={"grid": "text"}),
+    "outage": Syllabus("probability"),
+}
+
+
+def student_for(base: Bundle, settings: Learning) -> Student:
+    if base.scorer.kind == "forest":
+        from gridwarden.models.online import forests
+
+        return forests.GridForestStudent() if base.task == "dispatch" else forests.ForestStudent()
+    if base.scorer.kind == "factorization-machine":
+        from gridwarden.models.online.factorization import FactorizationStudent
+
+        return FactorizationStudent()
+    from gridwarden.models.online.bayes import BayesStudent
+
+    half_life = settings.half_life and settings.half_life * SECOND
+    return BayesStudent(half_life, sampled=base.task == "meter")
+
+
+def class_names(bundle: Bundle) -> tuple[str, ...]:
+    """A bundle's classes as labels and verdicts spell them."""
+    if bundle.task != "outage":
+        return bundle.classes
+    from gridwarden.agents.regions.outages import NO_OUTAGE, OUTAGE, served_class
+
+    return (NO_OUTAGE, OUTAGE) if served_class(bundle) else (OUTAGE, NO_OUTAGE)
+
+
+def classes_of(base: Bundle, declared: Declared) -> tuple[str, ...]:
+    """The classes that are learned. Declaring the bundle's own changes nothing."""
+    own = class_names(base)
+    same = set(map(str.lower, own)) == set(map(str.lower, declared.classes))
+    return own if same or not declared.classes else declared.classes

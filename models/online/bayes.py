@@ -1,0 +1,130 @@
+"""Naive Bayes that learns by counting."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gridwarden.models.bayes.edges import fit_bins
+from gridwarden.models.bayes.scorers import SelectiveBayesScorer, WeightedBayesScorer
+from gridwarden.models.bayes.selection import select_backwards
+from gridwarden.models.bundle import Bundle
+from gridwarden.models.features import Feature
+from gridwarden.models.online.student import Examples, Student
+
+Counts = SelectiveBayesScorer | WeightedBayesScorer
+
+BINS = 10
+ROWS_TO_RESELECT = 200
+_CORRECTION_ROUNDS = 10
+# The share of a class's counts that one round may add, if every example of the class is wrong.
+_CORRECTION_STEP = 0.02
+_LATEST = 32
+
+
+class BayesStudent(Student):
+    """`half_life` is in microseconds of event time.
+
+    `sampled` says that events are labelled at different rates by class, as alarms and normal
+    readings are. The examples then teach what each class looks like, but not how common it is.
+    """
+
+    def __init__(self, half_life: float | None = None, *, sampled: bool = False) -> None:
+        self._half_life, self._sampled = half_life, sampled
+
+    def propose(self, base: Bundle, examples: Examples) -> dict[str, Bundle]:
+        proposals = {}
+        if _continues(base, examples):
+            proposals["counts added"] = _reselected(self.absorb(base, examples), examples)
+            proposals["errors counted again"] = self._corrected(base, examples)
+        if not self._sampled:
+            proposals["counted afresh"] = _reselected(self._afresh(base, examples), examples)
+        return proposals
+
+    def absorb(self, base: Bundle, examples: Examples) -> Bundle:
+        """Exactly what fitting on the base's rows and these together would give."""
+        if not _continues(base, examples):
+            return self._afresh(base, examples)
+        scorer, features = _widened(base, examples)
+        weights, card, kept = examples.weights, base.card, 1.0
+        if self._half_life:
+            # The median, so that one event with a wrong clock cannot fade all the others.
+            since = card.get("faded_to", int(np.median(examples.times[:_LATEST])))
+            now = max(since, int(np.median(examples.times[-_LATEST:])))
+            weights = weights * 0.5 ** (np.maximum(now - examples.times, 0) / self._half_life)
+            card, kept = card | {"faded_to": now}, 0.5 ** ((now - since) / self._half_life)
+        X = examples.matrix(features)
+        counted = scorer.scaled(kept).learned(X, examples.y, weights * _counts_per_row(base))
+        return replace(base, features=features, scorer=self._prior(counted, scorer), card=card)
+
+    def _corrected(self, base: Bundle, examples: Examples) -> Bundle:
+        """Discriminative frequency estimation (Su et al., 2008): count each row by its error."""
+        first, features = _widened(base, examples)
+        scorer, X, y = first, examples.matrix(features), examples.y
+        step = np.full(len(y), _CORRECTION_STEP * first.class_counts.sum() / len(y))
+        if self._sampled:
+            step = _CORRECTION_STEP * first.class_counts[y] / np.bincount(y)[y]
+        for _ in range(_CORRECTION_ROUNDS):
+            errors = 1 - scorer.probabilities(X)[np.arange(len(y)), y]
+            scorer = self._prior(scorer.learned(X, y, errors * np.maximum(step, 1)), first)
+        return replace(base, features=features, scorer=scorer)
+
+    def _afresh(self, base: Bundle, examples: Examples) -> Bundle:
+        """From the examples alone, with bins that fit them, and any declared attributes."""
+        features = tuple(
+            _present(each, column)
+            for each, column in zip(examples.features, examples.X.T, strict=True)
+        )
+        bins = fit_bins(examples.matrix(features), examples.y, features, BINS, None)
+        counts = np.zeros((bins.n_slots, len(examples.classes)))
+        card = {k: v for k, v in base.card.items() if k not in ("counts_per_row", "faded_to")}
+        if base.classes != examples.classes:
+            rows = np.bincount(examples.y, minlength=len(examples.classes)).tolist()
+            card["training_rows"] = dict(zip(examples.classes, rows, strict=True))
+        empty = replace(
+            base,
+            classes=examples.classes,
+            features=features,
+            scorer=SelectiveBayesScorer(bins, counts, np.ones(len(features), bool)),
+            calibration=None,
+            card=card,
+        )
+        return self.absorb(empty, replace(examples, features=features, X=examples.matrix(features)))
+
+    def _prior(self, scorer: Counts, like: Counts) -> Counts:
+        if not self._sampled or not (scorer.class_counts.all() and like.class_counts.all()):
+            return scorer
+        ratios = like.class_counts / scorer.class_counts
+        return scorer.scaled(ratios * scorer.class_counts.sum() / like.class_counts.sum())
+
+
+def _continues(base: Bundle, examples: Examples) -> bool:
+    return isinstance(base.scorer, Counts) and base.classes == examples.classes
+
+
+def _counts_per_row(base: Bundle) -> float:
+    """Tables that were refitted are scaled up, and an example must weigh as a training row did."""
+    return float(base.card.get("counts_per_row", 1))
+
+
+def _widened(base: Bundle, examples: Examples) -> tuple[Counts, tuple[Feature, ...]]:
+    assert isinstance(base.scorer, Counts)
+    features = examples.features[: len(base.features)]
+    return base.scorer.widened(features), features
+
+
+def _present(feature: Feature, codes: np.ndarray) -> Feature:
+    if feature.categories is None:
+        return feature
+    seen = np.unique(codes[~np.isnan(codes)]).astype(int)
+    return Feature(feature.name, tuple(feature.categories[code] for code in seen))
+
+
+def _reselected(bundle: Bundle, examples: Examples) -> Bundle:
+    scorer = bundle.scorer
+    if not isinstance(scorer, SelectiveBayesScorer):
+        return bundle
+    if len(examples) >= ROWS_TO_RESELECT:
+        X = examples.matrix(bundle.features)
+        scorer, _ = select_backwards(scorer, X, examples.y, bundle.features, "paper")
+    used = [each.name for each, kept in zip(bundle.features, scorer.selected, strict=True) if kept]
+    return replace(bundle, scorer=scorer, card=bundle.card | {"features_used": used})
