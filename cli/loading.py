@@ -1,10 +1,13 @@
-"""The files that a command was given, as one table for each stream, in order of time."""
+"""The files that a command was given, as batches of events in order of time."""
 
 import codecs
+import sys
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, fields
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +15,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gridwarden.cli.options import Inputs
-from gridwarden.cli.printing import tell
+from gridwarden.cli.printing import inert, tell
 from gridwarden.events.base import Event
-from gridwarden.events.columns import Rejection, check_rows, to_table
+from gridwarden.events.columns import Rejection, arrow_schema, check_rows, to_table
 from gridwarden.events.errors import InputError
 from gridwarden.streams.codecs.arrow_records import conform
 from gridwarden.streams.codecs.json_records import read_singly
 from gridwarden.streams.files import EventFile, FileOptions, read_events
-from gridwarden.streams.files.sorting import PLACE, abreast
+from gridwarden.streams.files.fields import Piece, completed
+from gridwarden.streams.files.reader import scan_events
+from gridwarden.streams.files.registers import PARTS, fold
+from gridwarden.streams.files.sorting import PLACE, SortedSpill, abreast
 from gridwarden.streams.settings import name_and_path
 from gridwarden.streams.topics import (
     COMMANDS,
@@ -32,67 +38,228 @@ from gridwarden.streams.topics import (
     stream_of_change,
 )
 
+Progress = Callable[[str, int, int], None]
+"""Takes a file's path, and its bytes read and in all."""
+
+# Small cuts also keep published streams abreast, well within the time that workers wait.
+_BULK_EVENTS, _OTHER_EVENTS = 32_768, 2_000
+_LINES_IN_A_FILE = 2**40
+_REJECTIONS_ON_A_TERMINAL = 200
+
 
 @dataclass
-class Loaded:
-    table: pa.Table
-    paths: list[str]
-    places: np.ndarray
-    """For each row, its file's position in `paths` and its line."""
+class Counts:
+    """Of the rows in a stream's files."""
+
+    read: int = 0
     rejected: int = 0
 
-    def reject(self, rejections: Iterable[Rejection]) -> None:
-        """Report rows of `table` that turned out unusable."""
-        for rejection in rejections:
-            file, line = self.places[rejection.position]
-            self.reject_line(self.paths[file], rejection._replace(position=line))
 
-    def reject_line(self, path: str, rejection: Rejection) -> None:
-        self.rejected += 1
-        tell(f"{path}, line {rejection.position}: {rejection.reason}: {rejection.detail}")
+class FileBatch(dict[str, pa.Table]):
+    """Events by stream, which remember their files and lines."""
+
+    def __init__(self, feed: "Feed", placed: Mapping[str, pa.Table], rows: int) -> None:
+        super().__init__(
+            {name: completed(t, arrow_schema(STREAMS[name].model)) for name, t in placed.items()}
+        )
+        self._feed, self._placed, self.rows = feed, placed, rows
+
+    def reject(self, name: str, rejections: Iterable[Rejection]) -> None:
+        """Report rows of this batch that turned out unusable."""
+        if name not in self or not (rejections := list(rejections)):
+            return
+        rows = self._placed[name].take([bad.position for bad in rejections])
+        places = rows[PLACE].to_numpy()[:, None]
+        if PARTS in rows.column_names:
+            places = map(sorted, rows[PARTS].to_pylist())
+        pairs = zip(rejections, places, strict=True)
+        self._feed.reject(name, (bad._replace(position=at) for bad, each in pairs for at in each))
 
 
-def load(inputs: Inputs, now: datetime | None = None) -> dict[str, Loaded]:
-    """Changes come first. Notes and rejected rows go to standard error.
+class Feed:
+    """All changes in one batch, and then the other streams cut at the same times.
+
+    Changes say for themselves when they apply, and those without a time build on one another,
+    so they keep their files' order. Notes and rejected rows go to standard error.
+    """
+
+    def __init__(self, stack: ExitStack, options: FileOptions) -> None:
+        self.counts: dict[str, Counts] = {}
+        self._stack, self._options = stack, options
+        self._paths: list[str] = []
+        self._changes: dict[str, list[pa.Table]] = {}
+        self._spills: dict[str, SortedSpill] = {}
+        self._reported = self._passes = 0
+
+    @property
+    def streams(self) -> list[str]:
+        return [name for name in STREAMS if name in self._changes or name in self._spills]
+
+    @property
+    def total(self) -> int:
+        """The sum of all batches' `rows`."""
+        changes = sum(len(table) for tables in self._changes.values() for table in tables)
+        return changes + sum(map(len, self._spills.values()))
+
+    def __iter__(self) -> Iterator[FileBatch]:
+        self._passes += 1
+        first_pass = self._passes == 1
+        changes = {n: pa.concat_tables(self._changes[n]) for n in STREAMS if n in self._changes}
+        yield FileBatch(self, changes, sum(map(len, changes.values())))
+        sizes = {n: _BULK_EVENTS if STREAMS[n].takes_arrow else _OTHER_EVENTS for n in self._spills}
+        for placed in abreast(self._spills, sizes):
+            rows = sum(map(len, placed.values()))
+            for name, table in placed.items():
+                placed[name], conflicts = fold(table, STREAMS[name].model)
+                self.reject(name, conflicts if first_pass else [])
+            yield FileBatch(self, placed, rows)
+
+    def reject(self, name: str, by_place: Iterable[Rejection]) -> None:
+        self._report(name, map(self._describe, by_place))
+
+    def add_events(self, stream: Stream, path: str, progress: Progress | None) -> None:
+        if stream.name not in self._spills:
+            self._spills[stream.name] = self._stack.enter_context(closing(SortedSpill()))
+        spill, start = self._spills[stream.name], self._open(path)
+        before = len(spill)
+        # Rejections wait too, because a file may have to be read again.
+        with tempfile.SpooledTemporaryFile(1 << 20, "w+", encoding="utf-8") as refused:
+
+            def tables(pieces: Iterator[Piece]) -> Iterator[pa.Table]:
+                refused.seek(0)
+                refused.truncate()
+                for table, rejections in pieces:
+                    for bad in rejections:
+                        refused.write(self._describe(bad._replace(position=start + bad[0])) + "\n")
+                    if table:
+                        yield _placed(table.drop_columns(PLACE), start + np.asarray(table[PLACE]))
+
+            _, notes = scan_events(
+                path,
+                stream.model,
+                self._options,
+                lambda pieces: spill.add(tables(pieces)),
+                progress and partial(progress, path),
+            )
+            refused.seek(0)
+            self._close(stream, len(spill) - before, notes, map(str.rstrip, refused))
+
+    def add_changes(self, stream: Stream, path: str, file: EventFile) -> None:
+        start = self._open(path)
+        self._changes.setdefault(stream.name, []).append(_placed(file.table, start + file.lines))
+        refused = (bad._replace(position=start + bad.position) for bad in file.rejections)
+        self._close(stream, len(file.table), file.notes, map(self._describe, refused))
+
+    def register_meters(self, nominal_voltage: float | None, wiring: str | None) -> None:
+        """Register every meter of the readings, before any topology file, which so wins."""
+        meters = pa.nulls(0, pa.string())
+        waiting: list[pa.Array] = []
+        for table in self._spills[READINGS.name]:
+            waiting += table["meter_id"].chunks
+            if sum(map(len, waiting)) > 4 * len(meters):
+                meters, waiting = pa.chunked_array([meters, *waiting]).unique(), []
+        meters = pa.chunked_array([meters, *waiting]).unique()
+        changes = _registrations(meters, nominal_voltage, wiring)
+        places = np.full(len(meters), self._open("--nominal-voltage and --wiring"))
+        self._changes.setdefault(TOPOLOGY.name, []).insert(0, _placed(changes, places))
+
+    def commands(self) -> Iterable[pa.Table]:
+        return self._spills.get(COMMANDS.name) or []
+
+    def _open(self, path: str) -> int:
+        """Gives the place before the file's first line."""
+        self._paths.append("standard input" if path == "-" else path)
+        return (len(self._paths) - 1) * _LINES_IN_A_FILE
+
+    def _close(self, stream: Stream, used: int, notes: list[str], refused: Iterable[str]) -> None:
+        for note in notes:
+            tell(f"{self._paths[-1]}: {note}")
+        counts = self.counts.setdefault(stream.name, Counts())
+        counts.read += used + self._report(stream.name, refused)
+        if not used:
+            raise InputError(f"{self._paths[-1]} has no usable {stream.name}")
+
+    def _describe(self, bad: Rejection) -> str:
+        file, line = divmod(bad.position, _LINES_IN_A_FILE)
+        return inert(f"{self._paths[file]}, line {line}: {bad.reason}: {bad.detail}")
+
+    def _report(self, name: str, lines: Iterable[str]) -> int:
+        before, most = self._reported, _REJECTIONS_ON_A_TERMINAL if sys.stderr.isatty() else np.inf
+        for line in lines:
+            if self._reported < most:
+                tell(line)
+            elif self._reported == most:
+                tell("More rows are rejected. To list them all, add 2> rejected.txt")
+            self._reported += 1
+        if self._reported > before:
+            self.counts.setdefault(name, Counts()).rejected += self._reported - before
+        return self._reported - before
+
+
+@contextmanager
+def open_feed(
+    inputs: Inputs, now: datetime | None = None, progress: Progress | None = None
+) -> Iterator[Feed]:
+    """Read and check every file, so that an unusable one stops a command before its first batch.
 
     Given `now`, a grid file is confirmed as of then, or of the first command if that is earlier,
     and so can go stale. Otherwise it is a study case.
     """
     options = file_options(inputs)
-    files: dict[Stream, list[tuple[str, EventFile]]] = {stream: [] for stream in STREAMS.values()}
-    for path in inputs.regions or []:
-        from gridwarden.streams.files.regions import read_regions
+    registering = inputs.nominal_voltage is not None or inputs.wiring is not None
+    if registering and not inputs.readings:
+        raise InputError("--nominal-voltage and --wiring describe the meters of --readings")
+    if registering:
+        trial = _registrations(pa.array(["M"]), inputs.nominal_voltage, inputs.wiring)
+        for _, _, detail in check_rows(TOPOLOGY.model, trial):
+            raise InputError(f"invalid option {detail}")
+    with ExitStack() as stack:
+        feed = Feed(stack, options)
+        for path in inputs.regions or []:
+            from gridwarden.streams.files.regions import read_regions
 
-        files[REGIONS].append((path, _file_of(REGIONS, read_regions([path], options))))
-    for path in inputs.topology or []:
-        for stream, file in _read_topology(path, options).items():
-            files[stream].append((path, file))
-    for stream in STREAMS.values():
-        for path in [] if stream.change_types else getattr(inputs, stream.name) or []:
-            files[stream].append((path, read_events(path, stream.model, options)))
-    for text in inputs.grid or []:
-        files[GRIDS].insert(0, _read_grid(text, len(inputs.grid or []), files[COMMANDS], now))
-    if not any(files.values()):
-        raise InputError("name a file with --readings, --faults or another option of --help")
-    return {stream.name: _merge(stream, each) for stream, each in files.items() if each}
+            feed.add_changes(REGIONS, path, _file_of(REGIONS, read_regions([path], options)))
+        for stream in STREAMS.values():
+            for path in [] if stream.change_types else getattr(inputs, stream.name) or []:
+                feed.add_events(stream, path, progress)
+        for text in reversed(inputs.grid or []):
+            feed.add_changes(GRIDS, *_read_grid(text, len(inputs.grid or []), feed.commands(), now))
+        for path in inputs.topology or []:
+            for stream, file in _read_topology(path, options).items():
+                feed.add_changes(stream, path, file)
+        if registering:
+            feed.register_meters(inputs.nominal_voltage, inputs.wiring)
+        if not feed.streams:
+            raise InputError("name a file with --readings, --faults or another option of --help")
+        yield feed
 
 
-def _file_of(stream: Stream, events: Sequence[Event]) -> EventFile:
-    return EventFile(to_table(stream.model, events), np.arange(len(events)) + 1, [], [])
+def _placed(table: pa.Table, places: np.ndarray) -> pa.Table:
+    return table.append_column(PLACE, pa.array(places, pa.int64()))
+
+
+def _registrations(meters: pa.Array, nominal_voltage: float | None, wiring: str | None) -> pa.Table:
+    asked = {"nominal_voltage": nominal_voltage, "wiring": wiring}
+    columns = {name: pa.repeat(value, len(meters)) for name, value in asked.items()}
+    return conform(TOPOLOGY.model, pa.table(columns | {"meter_id": meters}))
+
+
+def _file_of(stream: Stream, events: Sequence[Event], *notes: str) -> EventFile:
+    return EventFile(to_table(stream.model, events), np.arange(len(events)) + 1, [], list(notes))
 
 
 def _read_grid(
-    text: str, grids: int, commands: list[tuple[str, EventFile]], now: datetime | None
+    text: str, grids: int, commands: Iterable[pa.Table], now: datetime | None
 ) -> tuple[str, EventFile]:
     """The only grid given is the only one that the commands name, whatever its file is called."""
     from gridwarden.grid.importing import grid_change
 
     grid_id, path = name_and_path(text)
-    named = {name for _, file in commands for name in file.table["grid_id"].unique().to_pylist()}
+    named = {name for table in commands for name in table["grid_id"].unique().to_pylist()}
     grid_id = grid_id or (named.pop() if grids == len(named) == 1 else Path(path).stem)
-    firsts = [pc.min(file.table["time"]).as_py() for _, file in commands if file.table]
+    firsts = [pc.min(table["time"]).as_py() for table in commands if table]
     change, report = grid_change(path, grid_id, now and min([now, *firsts]))
-    return path, replace(_file_of(GRIDS, [change]), notes=[f"Loaded as {grid_id}.", *report])
+    return path, _file_of(GRIDS, [change], f"Loaded as {grid_id}.", *report)
 
 
 def _read_topology(path: str, options: FileOptions) -> dict[Stream, EventFile]:
@@ -114,24 +281,6 @@ def _read_topology(path: str, options: FileOptions) -> dict[Stream, EventFile]:
     return files
 
 
-def tables(loaded: dict[str, Loaded], inputs: Inputs) -> dict[str, pa.Table]:
-    """The events to process, with the registrations that the options ask for."""
-    events = {name: each.table for name, each in loaded.items()}
-    if inputs.nominal_voltage is None and inputs.wiring is None:
-        return events
-    if READINGS.name not in events:
-        raise InputError("--nominal-voltage and --wiring describe the meters of --readings")
-    meters = events[READINGS.name]["meter_id"].unique()
-    asked = {"nominal_voltage": inputs.nominal_voltage, "wiring": inputs.wiring}
-    columns = {name: pa.repeat(value, len(meters)) for name, value in asked.items()}
-    changes = conform(TOPOLOGY.model, pa.table(columns | {"meter_id": meters}))
-    for _, _, detail in check_rows(TOPOLOGY.model, changes[:1]):
-        raise InputError(f"invalid option {detail}")
-    # A topology file is the more specific, so it comes after and wins.
-    topology = pa.concat_tables([changes, events.pop(TOPOLOGY.name, changes[:0])])
-    return {TOPOLOGY.name: topology} | events
-
-
 def file_options(inputs: Inputs) -> FileOptions:
     pairs = [text.rpartition("=") for text in inputs.columns or []]
     for column, sign, field in pairs:
@@ -140,83 +289,3 @@ def file_options(inputs: Inputs) -> FileOptions:
     same = {field.name: getattr(inputs, field.name) for field in fields(FileOptions)}
     same["columns"] = {column: field for column, _, field in pairs}
     return FileOptions(**same)
-
-
-def _merge(stream: Stream, named_files: list[tuple[str, EventFile]]) -> Loaded:
-    paths, files = [path for path, _ in named_files], [file for _, file in named_files]
-    table = pa.concat_tables(file.table for file in files)
-    places = np.concatenate(
-        [np.stack(np.broadcast_arrays(i, file.lines), axis=1) for i, file in enumerate(files)]
-    )
-    # Changes say for themselves when they apply, and those without a time build on one another.
-    if not stream.change_types:
-        order = pc.array_sort_indices(table["time"])
-        table, places = table.take(order), places[order.to_numpy()]
-    loaded = Loaded(table, paths, places)
-    for path, file in named_files:
-        for note in file.notes:
-            tell(f"{path}: {note}")
-        for rejection in file.rejections:
-            loaded.reject_line(path, rejection)
-        if not file.table.num_rows:
-            raise InputError(f"{path} has no usable {stream.name}")
-    return loaded
-
-
-@dataclass
-class Counts:
-    """Of the rows in a stream's files."""
-
-    read: int = 0
-    rejected: int = 0
-
-
-class FileBatch(dict[str, pa.Table]):
-    """Events by stream, which remember their files and lines."""
-
-    def __init__(self, feed: "Feed", placed: Mapping[str, pa.Table]) -> None:
-        super().__init__({name: table.drop_columns(PLACE) for name, table in placed.items()})
-        self._feed, self._placed = feed, placed
-        self.rows = sum(map(len, placed.values()))
-
-    def reject(self, name: str, rejections: Iterable[Rejection]) -> None:
-        for bad in rejections if name in self else []:
-            place = self._placed[name][PLACE][bad.position].as_py()
-            self._feed.counts[name].rejected += 1
-            tell(
-                f"{self._feed.paths[place >> 40]}, line {place % 2**40}: {bad.reason}: {bad.detail}"
-            )
-
-
-class Feed:
-    """The changes, and then all other streams in order of time."""
-
-    def __init__(self, inputs: Inputs, now: datetime | None) -> None:
-        loaded = load(inputs, now)
-        self.paths = [path for each in loaded.values() for path in each.paths]
-        self.counts = {n: Counts(len(e.table) + e.rejected, e.rejected) for n, e in loaded.items()}
-        self._tables = {}
-        for name, table in tables(loaded, inputs).items():
-            places = np.zeros(len(table), np.int64)
-            if each := loaded.get(name):
-                files = np.array([self.paths.index(path) for path in each.paths])
-                places[-len(each.table) :] = files[each.places[:, 0]] << 40 | each.places[:, 1]
-            self._tables[name] = table.append_column(PLACE, pa.array(places))
-        self.streams, self.total = list(self._tables), sum(map(len, self._tables.values()))
-
-    def __iter__(self) -> Iterator[FileBatch]:
-        changes = {n: t for n, t in self._tables.items() if STREAMS[n].change_types}
-        yield FileBatch(self, changes)
-        others = {n: [t] for n, t in self._tables.items() if n not in changes}
-        sizes = {name: 32_768 if STREAMS[name].takes_arrow else 2_000 for name in others}
-        for batch in abreast(others, sizes):
-            yield FileBatch(self, batch)
-
-
-@contextmanager
-def open_feed(
-    inputs: Inputs,
-    now: datetime | None = None,
-    progress: Callable[[str, int, int], None] | None = None,
-) -> Iterator[Feed]:
-    yield Feed(inputs, now)

@@ -67,11 +67,14 @@ class Inputs:
     ] = None
     date_order: Annotated[str | None, _file("dmy|mdy|ymd", "For dates like 01/02/2024.")] = None
     decimal: Annotated[str | None, _file(".|,", "For numbers like 1,234.")] = None
-    encoding: Annotated[str | None, _file("NAME", "Such as gbk or windows-1252.")] = None
+    encoding: Annotated[str | None, _file("NAME", "Such as windows-1252.")] = None
     repeated_hour: Annotated[
         str | None, _file("first|second", "For a local time that happened twice.")
     ] = None
     sheet: Annotated[str | None, _file("NAME", "The worksheet.", "--sheet-name")] = None
+    label_task: Annotated[
+        str | None, _file("TASK", "Of --labels without a task column, such as cause.")
+    ] = None
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:

@@ -2,50 +2,104 @@
 
 import io
 import re
-from collections.abc import Callable
-from itertools import islice
+from collections.abc import Callable, Iterator
+from itertools import chain, islice, pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gridwarden.events.columns import Rejection
+from gridwarden.events.columns import TIMESTAMP, Rejection
 from gridwarden.events.errors import InputError
+from gridwarden.streams.files.conventions import Conventions
 from gridwarden.streams.files.header import Header, find_header
+from gridwarden.streams.files.lines import LONGEST_ROW, whole_rows
 from gridwarden.streams.files.names import Vocabulary
+from gridwarden.streams.files.numbers import PLAIN_MARK, plain_mark
 from gridwarden.streams.files.sheet import Sheet, as_text, counted, is_text
 
 _HEAD_LINES = 200
 _TOTAL = r"(?i)((grand )?totals?|sum|summe|gesamt|average|合计|总计):?"
+_ISO_TIME = rb'"?\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(?P<zone>Z|[-+]\d\d(:?\d\d)?)?"?'
 _BREAK = r"\r\n|\r|\n"
 
 
 def read_delimited(
-    data: bytes,
+    blocks: Iterator[bytes],
+    size: int,
     vocabulary: Vocabulary | None,
     separators: str = ",;\t|",
-    plain_numbers: bool = False,
-) -> Sheet:
+    plain: tuple[Conventions, str | None] | None = None,
+) -> Iterator[Sheet]:
+    """Given the conventions and `--decimal` as `plain`, Arrow parses plain numbers and times."""
+    header, body = _take_header(blocks, separators, vocabulary)
+    notes = [f"The table starts on line {header.first_line}."] if header.first_line > 1 else []
+    if header.last_line > header.first_line:
+        notes.append(
+            f"Lines {header.first_line} to {header.last_line} were read as names and units."
+        )
+    usual, line = header.separator == ",", header.last_line + 1
+    kinds = vocabulary.plain_types(header.names) if vocabulary and plain else {}
+    pieces = chain(whole_rows(chain([body], blocks), size, quotes=True), [None])
+    for data, following in pairwise(pieces):
+        assert data is not None
+        mark = plain and plain_mark(*plain, usual)
+        sheet, line = _read_piece(data, header, line, _declared(kinds, data, header, mark), mark)
+        if plain:
+            plain[0].choose(
+                PLAIN_MARK, mark, any(map(pa.types.is_floating, sheet.table.schema.types))
+            )
+        sheet.notes, sheet.point_is_usual = list(notes), usual
+        _drop_furniture(sheet)
+        if following is None:
+            _reject_totals(sheet, header)
+        yield sheet
+
+
+def _take_header(
+    blocks: Iterator[bytes], separators: str, vocabulary: Vocabulary | None
+) -> tuple[Header, bytes]:
+    data = b""
+    for block in blocks:
+        data += block
+        if max(map(data.count, b"\r\n")) > _HEAD_LINES or len(data) > 4 * LONGEST_ROW:
+            break
     head = list(islice(io.TextIOWrapper(io.BytesIO(data), "utf-8", newline=""), _HEAD_LINES))
     if head and "\0" in head[0]:
         raise InputError("is not text. If it is UTF-16, pass --encoding utf-16le or utf-16be.")
     header = find_header(head, separators, vocabulary)
-    start = len("".join(head[: header.last_line]).encode())
-    quoted = data.find(b'"', start) >= 0
-    if quoted and header.separator != "\t":
-        data = data[:start] + _tighten_quotes(data[start:], header.separator)
-    # With no quotes, no cell of a comma-separated file can hold a decimal comma.
-    plain_numbers &= header.separator == "," and not quoted
-    numeric = [
-        bool(plain_numbers and vocabulary and vocabulary.in_own_unit(name)) for name in header.names
-    ]
-    table, ragged = _parse(pa.py_buffer(data).slice(start), header, quoted, numeric)
+    return header, data[len("".join(head[: header.last_line]).encode()) :]
 
-    lines = header.last_line + 1 + np.arange(table.num_rows + len(ragged))
+
+def _declared(
+    kinds: dict[int, pa.DataType], data: bytes, header: Header, mark: str | None
+) -> dict[int, pa.DataType]:
+    """The types worth a try: of numbers once their mark is known, and of ISO 8601 times."""
+    cells = re.split(rb"[\r\n]", data[:1000], maxsplit=1)[0].split(header.separator.encode())
+    types = {}
+    for index, kind in kinds.items():
+        if kind != TIMESTAMP:
+            types |= {index: kind} if mark else {}
+        elif iso := re.fullmatch(_ISO_TIME, b"".join(cells[index : index + 1])):
+            types[index] = kind if iso["zone"] else pa.timestamp("us")
+    return types
+
+
+def _read_piece(
+    data: bytes, header: Header, line: int, types: dict[int, pa.DataType], mark: str | None
+) -> tuple[Sheet, int]:
+    """The rows from `line` on, and the line after them."""
+    quoted = b'"' in data
+    if quoted and header.separator != "\t":
+        data = _tighten_quotes(data, header.separator)
+    table, ragged = _parse(data, header, quoted, types, mark)
+    lines = line + np.arange(table.num_rows + len(ragged))
     positions = np.array([row.number - 1 for row in ragged], np.int64)
+    line += len(lines)
     if quoted:
-        lines += _lines_inside_quotes(data, table, ragged, lines, positions)
+        breaks = _breaks_inside_quotes(data, table, ragged, lines, positions)
+        lines, line = lines + np.cumsum(breaks) - breaks, line + int(breaks.sum())
     rejections = [
         Rejection(
             int(lines[row.number - 1]),
@@ -56,15 +110,7 @@ def read_delimited(
         if row.text.replace(header.separator, "").strip(' \t"\x1a')
     ]
     lines = np.delete(lines, positions) if ragged else lines
-    sheet = Sheet(table, lines, rejections, point_is_usual=header.separator == ",", typed=False)
-    _drop_furniture(sheet)
-    if header.first_line > 1:
-        sheet.notes.append(f"The table starts on line {header.first_line}.")
-    if header.last_line > header.first_line:
-        sheet.notes.append(
-            f"Lines {header.first_line} to {header.last_line} were read as names and units."
-        )
-    return sheet
+    return Sheet(table, lines, rejections, typed=False), line
 
 
 def _tighten_quotes(body: bytes, separator: str) -> bytes:
@@ -77,7 +123,7 @@ def _tighten_quotes(body: bytes, separator: str) -> bytes:
 
 
 def _parse(
-    body: pa.Buffer, header: Header, quoted: bool, numeric: list[bool]
+    body: bytes, header: Header, quoted: bool, types: dict[int, pa.DataType], mark: str | None
 ) -> tuple[pa.Table, list[pyarrow.csv.InvalidRow]]:
     ragged = []
 
@@ -88,9 +134,11 @@ def _parse(
     keys = [str(index) for index in range(header.width)]
     try:
         table = pyarrow.csv.read_csv(
-            body if body.size else pa.py_buffer(b"\n"),
+            pa.py_buffer(body or b"\n"),
             # Only a single thread knows the number of a ragged row.
-            pyarrow.csv.ReadOptions(column_names=keys, use_threads=False),
+            pyarrow.csv.ReadOptions(
+                column_names=keys, use_threads=False, block_size=min(len(body) + 2, 1 << 30)
+            ),
             pyarrow.csv.ParseOptions(
                 delimiter=header.separator,
                 newlines_in_values=quoted,
@@ -98,36 +146,35 @@ def _parse(
                 invalid_row_handler=set_aside,
             ),
             pyarrow.csv.ConvertOptions(
-                column_types={
-                    key: pa.float32() if number else pa.string()
-                    for key, number in zip(keys, numeric, strict=True)
-                },
+                column_types={key: types.get(int(key), pa.string()) for key in keys},
+                decimal_point=mark or ".",
                 null_values=[""],
                 strings_can_be_null=True,
                 check_utf8=False,
             ),
         )
     except pa.ArrowInvalid as error:
-        if any(numeric):
-            return _parse(body, header, quoted, [False] * header.width)
-        raise InputError("has a row of over 1 MB. Is a quotation mark left open?") from error
+        if types:
+            return _parse(body, header, quoted, {}, mark)
+        raise InputError("is not a table. Is a quotation mark left open?") from error
     return table.rename_columns(header.names), ragged
 
 
-def _lines_inside_quotes(
+def _breaks_inside_quotes(
     data: bytes,
     table: pa.Table,
     ragged: list[pyarrow.csv.InvalidRow],
     lines: np.ndarray,
     positions: np.ndarray,
-) -> np.ndarray | int:
-    """How far line breaks within cells have pushed each row down."""
-    if not len(lines) or data.count(b"\n") + (not data.endswith(b"\n")) == lines[-1]:
-        return 0
+) -> np.ndarray:
+    """How many line breaks the cells of each row hold."""
     breaks = np.zeros(len(lines), np.int64)
+    ends = data.count(b"\n") + (not data.endswith(b"\n"))
+    if ends == len(lines):
+        return breaks
     breaks[np.delete(np.arange(len(lines)), positions)] = sum(
         np.asarray(pc.count_substring_regex(column, _BREAK).fill_null(0))
-        for column in table.columns
+        for column in filter(is_text, table.columns)
     )
     breaks[positions] = [len(re.findall(_BREAK, row.text)) for row in ragged]
     shifts = np.cumsum(breaks) - breaks
@@ -138,15 +185,18 @@ def _lines_inside_quotes(
     if swallowing:
         line = (lines + shifts)[min(swallowing)]
         raise InputError(f"line {line} opens a quotation mark that runs into the next rows.")
-    return shifts
+    return breaks
 
 
 def _drop_furniture(sheet: Sheet) -> None:
-    """Leave out blank rows and the repeated headers of joined files, and reject a totals row."""
+    """Leave out blank rows and the repeated headers of joined files."""
     _drop_where_all(sheet, lambda _, cells: (as_text(cells) if is_text(cells) else cells).is_null())
     if all(map(is_text, sheet.table.columns)):
         _drop_where_all(sheet, _repeats_name)
-    if len(sheet.lines) > 1:
+
+
+def _reject_totals(sheet: Sheet, header: Header) -> None:
+    if len(sheet.lines) and sheet.lines[-1] > header.last_line + 1:
         first, *others = (column[-1].as_py() for column in sheet.table.columns)
         if None in others and re.fullmatch(_TOTAL, str(first).strip()):
             sheet.rejections.append(

@@ -5,8 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gridwarden.events.errors import InputError
-from gridwarden.streams.files.names import NESTED
+from gridwarden.streams.files.names import IGNORE, NESTED, named
 from gridwarden.streams.files.numbers import Numbers, Wanted, read_numbers
+from gridwarden.streams.files.options import FileOptions
 from gridwarden.streams.files.sheet import (
     NO_VALUE,
     Sheet,
@@ -47,24 +48,31 @@ def _is_quantity(column: pa.ChunkedArray, numbers: Numbers) -> bool:
 
 
 def _mostly_numbers(sheet: Sheet, indices: list[int], decimal: str | None) -> dict[int, Numbers]:
-    wanted = {index: Wanted() for index in indices if _may_be_numbers(sheet.table.column(index))}
+    wanted = {index: Wanted() for index in indices if _may_be_numbers(sheet, index)}
     return read_numbers(sheet, wanted, decimal)
 
 
-def _may_be_numbers(column: pa.ChunkedArray) -> bool:
+def _may_be_numbers(sheet: Sheet, index: int) -> bool:
+    column, topic = sheet.table.column(index), ("numbers", index)
     if not is_text(column) and not pa.types.is_integer(column.type):
         return pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)
     text, rows = distinct(column)
     counts = np.bincount(np.asarray(rows), minlength=len(text))
-    filled = counts[~matches(text, NO_VALUE)].sum()
-    return not matches(text, _CODE).any() and 2 * counts[matches(text, _NUMBER)].sum() >= filled
+    kinds = matches(text, _CODE), matches(text, _NUMBER), ~matches(text, NO_VALUE)
+    here = [counts[kind].sum() for kind in kinds]
+    codes, numbers, filled = sheet.conventions.tally(topic, *here)
+    numeric = bool(not codes and 2 * numbers >= filled)
+    # Codes say nothing of the decimal mark.
+    sheet.conventions.forget_unless(topic, numeric)
+    return sheet.conventions.choose(topic, numeric, column.null_count < len(column))
 
 
-def as_labels(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def as_labels(sheet: Sheet, index: int) -> pa.ChunkedArray:
     """Text, in which a spreadsheet's TRUE is JSON's true."""
-    text = as_text(column)
-    flags = pc.all(pc.match_substring_regex(text, "(?i)^(true|false)$")).as_py()
-    return pc.utf8_lower(text) if flags else text
+    text, topic = as_text(sheet.table.column(index)), ("flags", sheet.table.column_names[index])
+    flags = matches(text, "(?i)^(true|false)$").sum()
+    only_flags = not sheet.conventions.ever(topic, flags < len(text) - text.null_count)
+    return pc.utf8_lower(text) if sheet.conventions.choose(topic, only_flags, flags) else text
 
 
 def as_attributes(sheet: Sheet, names: dict[int, str], decimal: str | None) -> pa.ChunkedArray:
@@ -80,7 +88,9 @@ def as_attributes(sheet: Sheet, names: dict[int, str], decimal: str | None) -> p
             text = as_text(pa.chunked_array([cells]))
         else:
             owners, key = np.arange(len(column)), repeat(name.removeprefix(NESTED), len(column))
-            text = _canonical(numbers[index], column) if index in numbers else as_labels(column)
+            text = (
+                _canonical(numbers[index], column) if index in numbers else as_labels(sheet, index)
+            )
         filled = np.asarray(text.is_valid())
         rows.append(owners[filled])
         keys.append(key.filter(filled).cast(pa.string()))
@@ -105,3 +115,17 @@ def _canonical(numbers: Numbers, column: pa.ChunkedArray) -> pa.ChunkedArray:
     if not len(numbers.unreadable):
         return text
     return pc.if_else(np.isin(np.arange(len(column)), numbers.unreadable), as_text(column), text)
+
+
+def free_names(sheet: Sheet, options: FileOptions, taken: set[int]) -> dict[int, str]:
+    """The other columns by index, under their `--map` names."""
+    names: dict[int, str] = {}
+    for index, name in enumerate(sheet.table.column_names):
+        mapped = (field for column, field in options.columns.items() if named(column, name))
+        name = next(mapped, name.strip())
+        if index in taken or name == IGNORE:
+            continue
+        if name or as_text(sheet.table.column(index)).null_count < len(sheet.lines):
+            unique = name and name not in names.values()
+            names[index] = name if unique else f"{name or 'column'}_{index + 1}"
+    return names

@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,29 @@ import pyarrow as pa
 import pyarrow.json
 
 from gridwarden.events.columns import Rejection
+from gridwarden.streams.files.lines import whole_rows
 from gridwarden.streams.files.sheet import Sheet, cell_text
 
 
-def read_json_lines(data: bytes) -> Sheet:
-    table = _read_at_once(data.strip())
-    if table is None:
-        return _read_by_line(data)
-    first_line = data.count(b"\n", 0, data.index(b"{")) + 1
-    return Sheet(table, first_line + np.arange(table.num_rows))
+def read_json_lines(blocks: Iterable[bytes], size: int, names: dict[str, None]) -> Iterator[Sheet]:
+    """A piece has a column for each of `names`, which gains every key that is met."""
+    line = 1
+    for data in whole_rows(blocks, size):
+        table = _read_at_once(data.strip())
+        if table is None:
+            lines = data.splitlines()
+            sheet = _read_by_line(lines, line)
+            line += len(lines)
+        else:
+            line += data.count(b"\n", 0, data.index(b"{"))
+            sheet = Sheet(table, line + np.arange(len(table)))
+            line += len(table) - 1 + data.count(b"\n", data.rindex(b"}"))
+        names |= dict.fromkeys(sheet.table.column_names)
+        absent = pa.nulls(len(sheet.lines), pa.string())
+        present = dict(zip(sheet.table.column_names, sheet.table.columns, strict=True))
+        sheet.table = pa.table({name: present.get(name, absent) for name in names})
+        sheet.may_gain_columns = True
+        yield sheet
 
 
 def _read_at_once(data: bytes) -> pa.Table | None:
@@ -32,7 +46,9 @@ def _read_at_once(data: bytes) -> pa.Table | None:
         # Declared as text, because Arrow's own guess at a time forgets whether it had a zone.
         text = pa.schema((key, pa.string()) for key in first if isinstance(first[key], str))
         table = pyarrow.json.read_json(
-            pa.py_buffer(data), parse_options=pyarrow.json.ParseOptions(explicit_schema=text)
+            pa.py_buffer(data),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(data) + 1, 1 << 30)),
+            pyarrow.json.ParseOptions(explicit_schema=text),
         ).flatten()
     except (ValueError, TypeError, RecursionError):
         return None
@@ -48,9 +64,9 @@ def _cells(record: dict[str, Any]) -> Iterator[tuple[str, str]]:
             yield key, cell_text(value)
 
 
-def _read_by_line(data: bytes) -> Sheet:
+def _read_by_line(texts: list[bytes], first_line: int) -> Sheet:
     rows, lines, rejections = [], [], []
-    for line, text in enumerate(data.splitlines(), 1):
+    for line, text in enumerate(texts, first_line):
         if not text.strip():
             continue
         try:

@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gridwarden.events.errors import InputError
+from gridwarden.streams.files.conventions import Conventions
 from gridwarden.streams.files.sheet import (
     EITHER_MARK,
     NO_VALUE,
     Sheet,
+    bytes_of,
     cell_at,
     distinct,
     is_text,
@@ -19,6 +20,9 @@ from gridwarden.streams.files.sheet import (
 )
 from gridwarden.streams.files.units import UNITS, scale
 
+PLAIN_MARK = "plain mark"
+_MARKS, _UNITS, _OPEN_COMMA = "marks", "units", "1,234"
+_MEASURED = r"[.,]\d|\d \pL|[%°]"
 _CELL = (
     r"^(?P<sign>[-+−–(]?) ?(?P<digits>[.,]?\d(?:[\d.,' ’]*\d)?[.,]?)(?P<power>[eE][-+]?\d+)?"
     r" ?(?P<unit>[\pL%°]*)(?P<end>[-)]?)$"
@@ -82,34 +86,53 @@ class _Spellings:
         return int(np.argmax(spellings[np.asarray(self.rows)]))
 
 
+def plain_mark(conventions: Conventions, decimal: str | None, point_is_usual: bool) -> str | None:
+    """The decimal mark of every column, for as long as the file shows only one."""
+    marks = conventions.seen(_MARKS)
+    if decimal or (point_is_usual and marks <= {"."}):
+        return decimal or "."
+    shown = marks - {_OPEN_COMMA}
+    return shown.pop() if len(shown) == 1 else None
+
+
 def read_numbers(
     sheet: Sheet, wanted: Mapping[int, Wanted], decimal: str | None
 ) -> dict[int, Numbers]:
     """Read columns together, because one column's 0,95 settles another's 1,234."""
-    plain, spelt = {}, {}
+    conventions, names = sheet.conventions, sheet.table.column_names
+    mark = plain_mark(conventions, decimal, sheet.point_is_usual)
+    read, spelt = {}, {}
     for index, want in wanted.items():
         column = sheet.table.column(index)
-        trusted = decimal == "." or (decimal is None and sheet.point_is_usual)
-        values = _cast(column, want) if trusted or not is_text(column) else None
+        values = _cast(column, want, mark)
         if values is None:
             spelt[index] = _Spellings(column)
+            _gather_marks(sheet, index, spelt[index])
         else:
-            plain[index] = Numbers(values, np.empty(0, np.int64))
-    if any("," in cells.marks or cells.open.any() for cells in spelt.values()):
-        for index in list(plain):
-            if is_text(sheet.table.column(index)):
-                spelt[index] = _Spellings(sheet.table.column(index))
-                del plain[index]
-    marks = set().union(*(cells.marks for cells in spelt.values()))
+            read[index] = Numbers(values, np.empty(0, np.int64))
+            conventions.choose(PLAIN_MARK, mark, mark and is_text(column))
+            _note_units(conventions, names[index], [""] * (values.null_count < len(values)))
+            if want.unit is None and is_text(column):
+                fractions = (bytes_of(column.cast(pa.string())) == ord(mark or ".")).any()
+                _in_one_unit(conventions, names[index], fractions, [])
+    conventions.choose(PLAIN_MARK, plain_mark(conventions, decimal, sheet.point_is_usual), False)
+    if not decimal:
+        for name in sorted(conventions.seen("open columns")):
+            _settle_mark(sheet, name)
     for index, cells in spelt.items():
-        mark = decimal or _settle_mark(sheet, index, cells, marks)
-        plain[index] = _in_unit(sheet, index, cells, mark, wanted[index])
-    return plain
+        mark = decimal or (_settle_mark(sheet, names[index]) if cells.open.any() else ".")
+        read[index] = _in_unit(sheet, index, cells, mark, wanted[index])
+    return read
 
 
-def _cast(column: pa.ChunkedArray, want: Wanted) -> pa.ChunkedArray | None:
+def _cast(column: pa.ChunkedArray, want: Wanted, mark: str | None) -> pa.ChunkedArray | None:
     if pa.types.is_boolean(column.type):
         return None
+    if is_text(column) and mark != ".":
+        column = column.cast(pa.string())
+        if (bytes_of(column) == ord(".")).any():
+            return None
+        column = pc.replace_substring(column, ",", ".") if mark else column
     factor = scale(want.written_unit, want.unit) or 1
     try:
         values = column.cast(want.type if factor == 1 else pa.float64(), safe=False)
@@ -125,25 +148,41 @@ def _finite(values: pa.ChunkedArray) -> pa.ChunkedArray:
     return values if pc.all(finite, min_count=0).as_py() else pc.if_else(finite, values, None)
 
 
-def _settle_mark(sheet: Sheet, index: int, cells: _Spellings, file_marks: set[str]) -> str:
-    if not cells.open.any():
-        return "."
-    only_points = not (cells.open & matches(cells.digits, ",")).any()
-    says_nothing = {"."} if sheet.typed and not only_points else set()
-    marks = cells.marks - says_nothing or file_marks - says_nothing
-    if len(marks) == 1:
-        return next(iter(marks))
+def _gather_marks(sheet: Sheet, index: int, cells: _Spellings) -> None:
+    conventions, name = sheet.conventions, sheet.table.column_names[index]
+    marks = set(cells.marks)
+    if cells.open.any():
+        conventions.seen("open columns", [name])
+        conventions.example((_MARKS, name), cell_at(sheet, index, cells.first(cells.open)))
+        marks |= {_OPEN_COMMA} if (cells.open & matches(cells.digits, ",")).any() else set()
+    conventions.seen(_MARKS, marks)
+    conventions.seen((_MARKS, name), marks)
+
+
+def _settle_mark(sheet: Sheet, name: str) -> str:
+    """For a column that has a cell such as 1,234."""
+    conventions, topic = sheet.conventions, (_MARKS, name)
+    own = conventions.seen(topic)
+    only_points = _OPEN_COMMA not in own
+    says_nothing = {_OPEN_COMMA, "."} if sheet.typed and not only_points else {_OPEN_COMMA}
+    marks = own - says_nothing or conventions.seen(_MARKS) - says_nothing
     if not marks and only_points and sheet.point_is_usual:
-        return "."
-    raise InputError(
-        f"{cell_at(sheet, index, cells.first(cells.open))}, whose mark could be decimal or "
-        "thousands. Name the decimal mark: --decimal . or --decimal ,"
+        marks = {"."}
+    doubt = (
+        f"{conventions.example(topic)}, whose mark could be decimal or thousands. "
+        "Name the decimal mark: --decimal . or --decimal ,"
     )
+    conventions.doubt(topic, None if len(marks) == 1 else doubt)
+    return conventions.choose(topic, min(marks, default="." if only_points else ","))
 
 
 def _in_unit(sheet: Sheet, index: int, cells: _Spellings, mark: str, want: Wanted) -> Numbers:
     values = cells.values(mark)
     units = cells.unit.filter(~np.isnan(values)).unique().to_pylist()
+    conventions, name = sheet.conventions, sheet.table.column_names[index]
+    free_quantity = want.unit is None and _in_one_unit(
+        conventions, name, matches(cells.text, _MEASURED).any(), units
+    )
     converted = []
     for unit in units:
         these = np.asarray(pc.equal(cells.unit, unit)) & ~np.isnan(values)
@@ -151,13 +190,11 @@ def _in_unit(sheet: Sheet, index: int, cells: _Spellings, mark: str, want: Wante
         if factor:
             values[these] *= factor
             converted += [unit] if unit and factor != 1 else []
-        elif unit and want.unit is not None and len(units) == 1 and unit.lower() in UNITS:
-            raise InputError(
-                f"{cell_at(sheet, index, cells.first(these))}, which is the wrong unit. "
-                "Say what the column holds with --map COLUMN=FIELD."
-            )
-        elif unit and not (want.unit is None and _in_one_unit(cells, units)):
+        elif unit and not free_quantity:
             values[these] = np.nan
+            if want.unit is not None and unit.lower() in UNITS:
+                conventions.example((_UNITS, name), cell_at(sheet, index, cells.first(these)))
+    _note_units(conventions, name, units)
     unreadable = np.isnan(values) & ~matches(cells.text, NO_VALUE)
     column = pa.chunked_array([pa.array(values).cast(want.type).take(cells.rows)])
     return Numbers(
@@ -165,6 +202,16 @@ def _in_unit(sheet: Sheet, index: int, cells: _Spellings, mark: str, want: Wante
     )
 
 
-def _in_one_unit(cells: _Spellings, units: list[str]) -> bool:
+def _note_units(conventions: Conventions, name: str, units: list[str]) -> None:
+    """A column is refused if all of its cells are in one unit, and that is the wrong one."""
+    alone = len(conventions.seen((_UNITS, name), units)) == 1
+    wrong = conventions.example((_UNITS, name))
+    doubt = f"{wrong}, which is the wrong unit. Say what the column holds with --map COLUMN=FIELD."
+    conventions.doubt((_UNITS, name), doubt if wrong and alone else None)
+
+
+def _in_one_unit(conventions: Conventions, name: str, measured: object, units: list[str]) -> bool:
     """Whether a column of no known field is like 12 kg or 1.5V, and unlike the labels 2 and 2A."""
-    return len(set(units) - {""}) == 1 and bool(matches(cells.text, r"[.,]\d|\d \pL|[%°]").any())
+    written = conventions.seen((_UNITS, name), units) - {""}
+    measured = conventions.ever(("measured", name), measured)
+    return conventions.choose((_UNITS, name), len(written) == 1 and measured, any(units))

@@ -22,3 +22,5 @@ class FileOptions:
     """`--repeated-hour`: `first` or `second`, for a local time that the rows cannot place."""
     sheet: str | None = None
     """`--sheet-name`: the worksheet, where several hold data."""
+    label_task: str | None = None
+    """`--label-task`: the task of labels, where no column gives one."""

@@ -2,14 +2,15 @@
 
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gridwarden.events.columns import Rejection
+from gridwarden.events.columns import Rejection, text_buffers
+from gridwarden.streams.files.conventions import Conventions
 
 EITHER_MARK = r"[1-9]\d{0,2}[.,]\d{3}"
 """A number whose one mark could be decimal or thousands."""
@@ -19,6 +20,8 @@ NO_VALUE = r"(?i)^(|-+|\?|n/?a|nan|nat|null|[-+]?inf(inity)?|#[a-z/0]+[!?]?)$"
 
 @dataclass
 class Sheet:
+    """One piece of a file."""
+
     table: pa.Table
     lines: np.ndarray
     rejections: list[Rejection] = field(default_factory=list)
@@ -27,6 +30,11 @@ class Sheet:
     """Whether 1.234 has a decimal point unless other cells show a decimal comma."""
     typed: bool = True
     """Whether the format has numbers of its own, whose points say nothing of its text cells."""
+    conventions: Conventions = field(default_factory=Conventions)
+    may_gain_columns: bool = False
+
+    def with_cells(self, table: pa.Table, lines: np.ndarray) -> "Sheet":
+        return replace(self, table=table, lines=lines)
 
 
 def cell_text(value: Any) -> str:
@@ -53,9 +61,18 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     # Arrow would spell a long numeric id as 1.2e+11.
     if pa.types.is_nested(column.type) or column.type == pa.float64():
         column = pa.chunked_array([list(map(cell_text, column.to_pylist()))], pa.string())
-    text = pc.utf8_trim(column.cast(pa.string()), _PADDING)
+    text = column.cast(pa.string())
+    letters = bytes_of(text)
+    if len(letters) and not ord(" ") < letters.min() <= letters.max() < 128:
+        text = pc.utf8_trim(text, _PADDING)
     filled = pc.binary_length(text).cast(pa.bool_())
     return text if pc.all(filled, min_count=0).as_py() else pc.if_else(filled, text, None)
+
+
+def bytes_of(text: pa.ChunkedArray) -> np.ndarray:
+    """All of a column's text, end to end."""
+    offsets, letters = text_buffers(text) if len(text) else (np.zeros(1, int), np.empty(0, "u1"))
+    return letters[offsets[0] : offsets[-1]]
 
 
 def distinct(column: pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
@@ -80,6 +97,10 @@ def cell_at(sheet: Sheet, index: int, row: int) -> str:
     """Where a cell is and what it holds, for a message."""
     cell = str(sheet.table.column(index)[row].as_py())[:60]
     return f"line {sheet.lines[row]} has {cell!r} under {sheet.table.column_names[index]!r}"
+
+
+def quoted(column: pa.ChunkedArray, row: int) -> str:
+    return repr(str(column[row].as_py())[:60])
 
 
 def counted(count: int, noun: str) -> str:

@@ -21,11 +21,17 @@ _BYTES_IN_MEMORY = 4 << 20
 _Key = tuple[int, int]
 
 
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    """A column that some tables lack is null in their rows."""
+    return pa.concat_tables(tables, promote_options="default")
+
+
 class _Page(NamedTuple):
     first: _Key
     rows: int
     offset: int
     size: int
+    schema: pa.Schema
 
 
 class _Keyed(NamedTuple):
@@ -57,7 +63,7 @@ class _Keyed(NamedTuple):
 
 
 class SortedSpill:
-    """Takes tables of one schema, and gives their rows back by `time` and then `PLACE`.
+    """Takes tables, and gives their rows back by `time` and then `PLACE`.
 
     Rows wait in a nameless temporary file, as sorted runs of pages. Those that come in order are
     never sorted or merged.
@@ -65,7 +71,7 @@ class SortedSpill:
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
-        self._schema = pa.schema([])
+        self._schemas: dict[pa.Schema, pa.Schema] = {}
         self._runs: list[list[_Page]] = []
         self._last: _Key | None = (-(2**63), 0)
         """The last row's key, for as long as all have come in order."""
@@ -81,7 +87,6 @@ class SortedSpill:
         runs: list[list[_Page]] = [[]]
         last, waiting = self._last, []
         for table in filter(len, tables):
-            self._schema = table.schema
             if last and (keyed := _Keyed.of(table)).in_order() and keyed.key(0) > last:
                 runs[0] += self._write(keyed, len(table))
                 last = keyed.key(-1)
@@ -113,27 +118,28 @@ class SortedSpill:
         fresh = 0
         for page in sorted(chain.from_iterable(runs)):
             if fresh >= _ROUND_ROWS:
-                keyed = _Keyed.of(pa.concat_tables(held)).ordered()
+                keyed = _Keyed.of(_joined(held)).ordered()
                 cut = keyed.rows_before(page.first)
                 held, fresh = [keyed.table[cut:]], 0
                 yield keyed.table[:cut]
             held.append(self._read(page))
             fresh += page.rows
         if held:
-            yield _Keyed.of(pa.concat_tables(held)).ordered().table
+            yield _Keyed.of(_joined(held)).ordered().table
 
     def _write_run(self, waiting: list[pa.Table]) -> list[_Page]:
-        keyed = _Keyed.of(pa.concat_tables(waiting))
+        keyed = _Keyed.of(_joined(waiting))
         waiting.clear()
         return self._write(keyed.ordered(), _PAGE_ROWS)
 
     def _write(self, keyed: _Keyed, page_rows: int) -> list[_Page]:
         pages, row = [], 0
+        schema = self._schemas.setdefault(keyed.table.schema, keyed.table.schema)
         try:
             offset = self._file.seek(0, 2)
             for batch in keyed.table.combine_chunks().to_batches(page_rows):
                 size = self._file.write(batch.serialize())
-                pages.append(_Page(keyed.key(row), len(batch), offset, size))
+                pages.append(_Page(keyed.key(row), len(batch), offset, size, schema))
                 row, offset = row + len(batch), offset + size
             self._file.flush()
         except OSError as error:
@@ -147,7 +153,7 @@ class SortedSpill:
         data = pa.allocate_buffer(page.size)
         self._file.seek(page.offset)
         self._file.readinto(data)
-        return pa.Table.from_batches([pa.ipc.read_record_batch(data, self._schema)])
+        return pa.Table.from_batches([pa.ipc.read_record_batch(data, page.schema)])
 
 
 def abreast(
@@ -161,7 +167,7 @@ def abreast(
     while any(cursor.has(1) for cursor in cursors.values()):
         cut = min(cursor.time_after(sizes[name]) for name, cursor in cursors.items())
         batch = {name: cursor.take_before(cut) for name, cursor in cursors.items()}
-        yield {name: pa.concat_tables(tables) for name, tables in batch.items() if tables}
+        yield {name: _joined(tables) for name, tables in batch.items() if tables}
 
 
 class _Cursor:

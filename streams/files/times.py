@@ -1,5 +1,8 @@
 """Dates and times in their usual spellings."""
 
+from collections.abc import Callable
+from functools import partial
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -7,8 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gridwarden.events.columns import TIMESTAMP
-from gridwarden.events.errors import InputError
-from gridwarden.streams.files.sheet import as_text, distinct, is_dated, is_text, matches
+from gridwarden.streams.files.sheet import Sheet, as_text, distinct, is_dated, is_text, matches
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 _MONTHS = "jan feb mar|mär|mrz apr may|mai jun jul aug sep oct|okt nov dec|dez"
@@ -35,17 +37,21 @@ class Times(NamedTuple):
     zoneless: np.ndarray
 
 
-def with_date(date: pa.ChunkedArray, time: pa.ChunkedArray) -> pa.ChunkedArray | None:
-    """Join a date to a time of day; None if `time` has dates of its own."""
-    clock = as_text(time)
-    if not pc.any(pc.match_substring_regex(clock, rf"(?i)^{_CLOCK}$")).as_py():
-        return None
-    day = as_text(date)
-    if pc.all(pc.match_substring_regex(day, r"^\d{5}$")).as_py():
-        days = pc.subtract(day.cast(pa.int64()), _SPREADSHEET_DAYS_TO_1970)
-        day = days.cast(pa.int32()).cast(pa.date32()).cast(pa.string())
-    day = pc.replace_substring_regex(day, r"[T ]0?0:00(:00(\.0+)?)?$", "")
-    return pc.binary_join_element_wise(day, clock, " ")
+def has_clocks(time: pa.ChunkedArray) -> bool:
+    """Whether a column has times of day without dates."""
+    return not is_dated(time) and matches(distinct(as_text(time))[0], rf"(?i)^{_CLOCK}$").any()
+
+
+def with_date(date: pa.ChunkedArray, clock: pa.ChunkedArray) -> pa.ChunkedArray:
+    days, rows = distinct(as_text(date))
+    serial = matches(days, r"^\d{5}$")
+    if serial.any():
+        counts = pc.if_else(serial, days, None).cast(pa.int64())
+        since_1970 = pc.subtract(counts, _SPREADSHEET_DAYS_TO_1970).cast(pa.int32())
+        days = pc.coalesce(since_1970.cast(pa.date32()).cast(pa.string()), days)
+    days = pc.replace_substring_regex(days, r"[T ]0?0:00(:00(\.0+)?)?$", "")
+    days = pc.if_else(pc.equal(days, ""), None, days)
+    return pc.binary_join_element_wise(days.take(rows), as_text(clock), " ")
 
 
 def looks_like_times(column: pa.ChunkedArray) -> bool:
@@ -55,7 +61,7 @@ def looks_like_times(column: pa.ChunkedArray) -> bool:
     return bool(2 * dated.sum() > len(text))
 
 
-def read_times(column: pa.ChunkedArray, lines: np.ndarray, date_order: str | None) -> Times:
+def read_times(column: pa.ChunkedArray, sheet: Sheet, date_order: str | None, name: str) -> Times:
     if is_dated(column):
         naive = getattr(column.type, "tz", None) is None
         return Times(column.cast(TIMESTAMP, safe=False), np.full(len(column), naive))
@@ -63,12 +69,14 @@ def read_times(column: pa.ChunkedArray, lines: np.ndarray, date_order: str | Non
         for kind in (TIMESTAMP, pa.timestamp("us")):
             try:
                 column.slice(0, 1).cast(kind)  # A cast that fails still tries every row.
-                return read_times(column.cast(kind), lines, date_order)
+                return read_times(column.cast(kind), sheet, date_order, name)
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 continue
     text, indices = distinct(as_text(column))
     rows = np.asarray(indices)
-    microseconds, valid, zoneless = _from_text(text, rows, lines, date_order)
+    microseconds, valid, zoneless = _from_text(
+        text, date_order, partial(_only_order, sheet, name, text, rows)
+    )
     values = pa.array(microseconds, TIMESTAMP, mask=~valid).take(indices)
     return Times(pa.chunked_array([values]), zoneless[rows])
 
@@ -105,7 +113,9 @@ def _days(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:
 
 
 def _from_text(
-    written: pa.Array, rows: np.ndarray, lines: np.ndarray, date_order: str | None
+    written: pa.Array,
+    date_order: str | None,
+    only_order: Callable[[dict[str, np.ndarray]], np.ndarray],
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     text, named_month = _in_digits(written)
     found = pc.extract_regex(text, _STAMP)
@@ -129,7 +139,7 @@ def _from_text(
     }
     if year_last.any() and date_order is None:
         del orders["ymd"]
-    days = orders[date_order] if date_order else _only_order(orders, written, rows, lines)
+    days = orders[date_order] if date_order else only_order(orders)
 
     hour, minute, second = (_numbers(part[name]) for name in ("hour", "minute", "second"))
     halved = matches(part["half"], ".")
@@ -161,17 +171,26 @@ def _from_text(
 
 
 def _only_order(
-    orders: dict[str, np.ndarray], text: pa.Array, rows: np.ndarray, lines: np.ndarray
+    sheet: Sheet, name: str, text: pa.Array, rows: np.ndarray, orders: dict[str, np.ndarray]
 ) -> np.ndarray:
     """The days under the one order that reads every date that any order can."""
-    days = np.nan_to_num(np.array(list(orders.values())), nan=np.inf)
-    complete = days[(np.isfinite(days) == np.isfinite(days).any(axis=0)).all(axis=1)]
-    rivals = complete if len(complete) else days
-    disputed = (rivals != rivals[0]).any(axis=0)
-    if disputed.any():
-        row = int(np.argmax(disputed[rows]))
-        raise InputError(
-            f"line {lines[row]} has the date {text[rows[row]].as_py()!r}, and the file does not "
-            f"settle which part is the day. Pass --date-order {' or '.join(orders)}."
-        )
-    return np.where(np.isfinite(rivals[0]), rivals[0], np.nan)
+    conventions, topic = sheet.conventions, ("dates", name)
+    days = {order: np.nan_to_num(each, nan=np.inf) for order, each in orders.items()}
+    readable = np.isfinite(list(days.values())).any(axis=0)
+    absent = conventions.seen((topic, "absent"), set(DATE_ORDERS) - orders.keys())
+    failed = conventions.seen(topic, [o for o in days if np.isinf(days[o][readable]).any()])
+    matters = False
+    for pair in combinations(days, 2):
+        if (disputed := days[pair[0]] != days[pair[1]]).any():
+            matters, row = True, int(np.argmax(disputed[rows]))
+            conventions.example((topic, pair), (sheet.lines[row], text[rows[row]].as_py()))
+    possible = [order for order in DATE_ORDERS if order not in absent]
+    rivals = [order for order in possible if order not in failed] or possible
+    disputes = [conventions.example((topic, pair)) for pair in combinations(rivals, 2)]
+    line, date = min(filter(None, disputes), default=(0, ""))
+    doubt = (
+        f"line {line} has the date {date!r}, and the file does not settle which part is the day. "
+        f"Pass --date-order {' or '.join(possible)}."
+    )
+    conventions.doubt(topic, doubt if date else None)
+    return orders[conventions.choose(topic, rivals[0], matters)]

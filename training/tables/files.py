@@ -21,6 +21,7 @@ from gridwarden.models.bundle import Bundle
 from gridwarden.streams.files import FileOptions, read_table
 from gridwarden.streams.files.names import named
 from gridwarden.streams.files.regions import read_regions
+from gridwarden.streams.files.sheet import Sheet
 from gridwarden.streams.files.times import read_times
 from gridwarden.streams.files.zones import localise, zone_name
 from gridwarden.training.tables import columns, fitting
@@ -128,9 +129,9 @@ def _read_local(path: Path, options: FileOptions, time: str | None) -> pa.Table:
         column = table.column(index)
         if column.type == pa.float64() and (_TIME_NAME.search(name) or named(time or "", name)):
             # Spreadsheet serials and Unix times, which would else be learned from as numbers.
-            times = read_times(column, np.arange(len(column)), options.date_order)
+            times = read_times(column, Sheet(table, np.arange(len(column))), None, name)
             if times.values.null_count == column.null_count < len(column):
-                column, _ = localise(times, zone, None, options.repeated_hour or "first")
+                column, _ = localise(times, zone, options.repeated_hour or "first")
         if pa.types.is_timestamp(column.type):
             table = table.set_column(index, name, column.cast(pa.timestamp("us", zone)))
     return table

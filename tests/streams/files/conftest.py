@@ -1,7 +1,13 @@
 import pytest
 
 from gridwarden.events.readings import Reading
-from gridwarden.streams.files import FileOptions, read_events
+from gridwarden.streams.files import FileOptions, read_events, reader
+
+
+@pytest.fixture(params=["whole", "in pieces"])
+def any_pieces(request, monkeypatch):
+    if request.param == "in pieces":
+        monkeypatch.setattr(reader, "PIECE_BYTES", 30)
 
 
 @pytest.fixture

@@ -1,18 +1,16 @@
 import io
 from datetime import UTC, datetime
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gridwarden.events import columns
 from gridwarden.events.base import Event, Identifier, Time
 from gridwarden.events.columns import to_dicts
 from gridwarden.events.errors import InputError
 from gridwarden.events.topology import MeterChange
-from gridwarden.streams.files import FileOptions, read_table, reader
+from gridwarden.streams.files import FileOptions, read_table
 
 DAY = "2024-01-31"
 
@@ -141,13 +139,7 @@ class Fault(Event):
 
 
 @pytest.fixture
-def read_faults(read, monkeypatch):
-    attributes = pa.map_(pa.string(), pa.string())
-    schema = pa.schema(
-        {"fault_id": pa.string(), "time": columns.TIMESTAMP, "attributes": attributes}
-    )
-    monkeypatch.setattr(reader, "arrow_schema", lambda model: schema)
-    monkeypatch.setattr(reader, "check_rows", lambda model, table: [])
+def read_faults(read):
     return lambda content: read(content, Fault).table
 
 

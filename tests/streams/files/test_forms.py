@@ -32,6 +32,12 @@ ONE, TWO = "007,2024-03-01T08:00:00,231.4,1.234\n", "012,2024-03-14T23:30:00,110
 CLEAN = HEAD + ONE + TWO
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 CHINESE = "表号,时间,A相电压,有功功率\n" + ONE + TWO
+LONG = """Meter;Time;OBIS;Value;Unit
+007;01.03.2024 08:00;1-0:32.7.0;231,4;V
+012;14.03.2024 23:30;1-0:32.7.0;11,0005;kV
+012;14.03.2024 23:30;1-0:16.7.0;-2.800;W
+007;01.03.2024 08:00;1-0:16.7.0;1,234;kW
+"""
 JSON_ONE, JSON_TWO = (json.dumps(row, default=str) + "\n" for row in EXPECTED)
 
 
@@ -80,6 +86,12 @@ FORMS = {
     "padded id": (CLEAN.replace("007", " 007\0"), [2, 3]),
     "byte-order mark": (CLEAN.encode("utf-8-sig"), [2, 3]),
     "utf-16": (CHINESE.encode("utf-16"), [2, 3]),
+    "utf-16 without a mark": (CHINESE.encode("utf-16-le"), [2, 3]),
+    "gbk": (CHINESE.encode("gbk"), [2, 3]),
+    "gbk in gzip": (gzip.compress(CHINESE.encode("gbk")), [2, 3]),
+    "obis codes": ("meter,time,1-0:32.7.0*255,0100100700FF\n" + ONE + TWO, [2, 3]),
+    "date and time apart": (CLEAN.replace("time", "date,time").replace("T", ","), [2, 3]),
+    "one register on each row": (LONG, [2, 3]),
     "titles": ("sep=;\nExport, March\nMeter;all\n\n" + GERMAN, [6, 7]),
     "blank rows": (HEAD + "\n" + ONE + " \n,,,\n" + TWO + "\n", [3, 6]),
     "joined files": (HEAD + ONE + "\ufeff" + HEAD + TWO, [2, 4]),
@@ -109,12 +121,13 @@ FORMS = {
     "json lines": ("\n" + JSON_ONE + JSON_TWO, [2, 3]),
     "json lines with a gap": (JSON_ONE + "\n" + JSON_TWO, [1, 3]),
     "parquet": (parquet(pa.Table.from_pylist(EXPECTED)), [1, 2]),
+    "parquet in gzip": (gzip.compress(parquet(pa.Table.from_pylist(EXPECTED))), [1, 2]),
     "xlsx": (workbook(notes=[["Made by the billing team"]], data=WORKSHEET), [4, 5]),
 }
 
 
 @pytest.mark.parametrize(("content", "lines"), FORMS.values(), ids=FORMS)
-def test_every_form_gives_the_same_readings(read, content, lines):
+def test_every_form_gives_the_same_readings(read, any_pieces, content, lines):
     file = read(content)
     assert list(to_dicts(file.table)) == EXPECTED
     assert file.table.schema == arrow_schema(Reading)
@@ -122,12 +135,22 @@ def test_every_form_gives_the_same_readings(read, content, lines):
 
 
 @pytest.mark.parametrize(
-    ("text", "encoding"), [(CHINESE, "gbk"), (GERMAN.replace("meter_id", "Zähler"), "cp1252")]
+    ("name", "encoding"), [("Zähler", "cp1252"), ("Müller-Straße", "cp1252"), ("Счетчик", "cp1251")]
 )
-def test_a_code_page_is_asked_for_and_then_read(read, text, encoding):
-    with pytest.raises(InputError, match=r"line 1 .*--encoding"):
-        read(text.encode(encoding))
-    assert list(to_dicts(read(text.encode(encoding), encoding=encoding).table)) == EXPECTED
+@pytest.mark.parametrize("rows", [1, 3000])
+def test_a_single_byte_code_page_is_asked_for_and_then_read(read, name, encoding, rows):
+    content = (HEAD + ONE * rows + TWO.replace("012", name)).encode(encoding)
+    with pytest.raises(InputError, match=rf"line {rows + 2} .*--encoding"):
+        read(content)
+    assert read(content, encoding=encoding).table["meter_id"][-1].as_py() == name
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("meter", ["城南变电站一号表", "东区配电变压器低压侧12"])
+@pytest.mark.parametrize("rows", [1, 3000])
+def test_chinese_ids_need_no_option(read, encoding, meter, rows):
+    file = read((HEAD + ONE.replace("007", meter) * rows).encode(encoding))
+    assert file.table["meter_id"].to_pylist() == [meter] * rows
 
 
 @pytest.mark.parametrize(
@@ -139,7 +162,6 @@ def test_a_code_page_is_asked_for_and_then_read(read, text, encoding):
         (zipped("a.csv", "b.csv"), "archive of 2 files"),
         (workbook(march=WORKSHEET, april=WORKSHEET), "march, april. Choose one with --sheet-name"),
         (json.dumps(EXPECTED, default=str), "JSON Lines"),
-        (CLEAN.encode("utf-16-le"), "--encoding utf-16le"),
         (HEAD + '"' + ONE + TWO, "line 2 opens a quotation mark"),
         (HEAD + ONE.replace("1.234", '"1.234') + TWO, "line 2 opens a quotation mark"),
     ],

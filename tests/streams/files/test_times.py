@@ -84,7 +84,7 @@ def test_only_times_without_a_zone_take_the_option(read):
 @pytest.mark.parametrize("minutes", [15, 60])
 @pytest.mark.parametrize("order", ["time", "newest first", "meter", "local time"])
 @pytest.mark.parametrize("day", [(3, 30), (10, 26)])
-def test_daylight_saving_keeps_every_instant(read, minutes, order, day):
+def test_daylight_saving_keeps_every_instant(read, any_pieces, minutes, order, day):
     start = datetime(2024, *day, 22, tzinfo=UTC)
     instants = [start + timedelta(minutes=offset) for offset in range(0, 360, minutes)]
     rows = [

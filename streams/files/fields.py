@@ -1,0 +1,342 @@
+"""Fill an event model's columns from the pieces of a file."""
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field, TypeAdapter, ValidationError
+
+from gridwarden.events.base import Event, describe
+from gridwarden.events.columns import (
+    TIMESTAMP,
+    Rejection,
+    arrow_schema,
+    check_rows,
+    measurements,
+)
+from gridwarden.events.errors import InputError
+from gridwarden.events.learning import Label
+from gridwarden.streams.files.clocks import TimeColumn
+from gridwarden.streams.files.free_columns import as_attributes, free_names
+from gridwarden.streams.files.names import (
+    DATE,
+    EXPORT,
+    IGNORE,
+    VAGUE,
+    Layout,
+    Vocabulary,
+    check_mapped,
+    listing,
+)
+from gridwarden.streams.files.numbers import Wanted, read_numbers
+from gridwarden.streams.files.options import FileOptions
+from gridwarden.streams.files.registers import REGISTER, read_registers
+from gridwarden.streams.files.sheet import Sheet, as_text, counted, quoted, repeat
+from gridwarden.streams.files.sorting import PLACE
+from gridwarden.streams.files.times import has_clocks, with_date
+from gridwarden.streams.files.units import scale
+
+_WHOLE_VALUES: dict[pa.DataType, TypeAdapter[Any]] = {
+    pa.bool_(): TypeAdapter(bool),
+    pa.int64(): TypeAdapter(Annotated[int, Field(gt=-(2**63), lt=2**63)]),
+}
+# Other dots stay, or feeder.a.csv and feeder.b.csv would be one meter.
+_SUFFIXES = r"(?i)(\.[a-z]\w*)?(\.(gz|bz2|xz|zst|lz4|zip))?$"
+
+
+class Piece(NamedTuple):
+    table: pa.Table
+    """The fields that the file has, with each row's line as PLACE. Registers are yet to `fold`."""
+    rejections: list[Rejection]
+    """By line."""
+
+
+def completed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Exactly the schema's columns, with nulls for those that the table lacks."""
+    names = set(table.column_names)
+    columns = [
+        table[field.name] if field.name in names else pa.nulls(len(table), field.type)
+        for field in schema
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+class EventReader:
+    """One pass over a file, noting what it assumes."""
+
+    _sheet: Sheet
+    _layout: Layout
+    _index: dict[str, int]
+    _rejections: list[Rejection]
+
+    def __init__(self, model: type[Event], options: FileOptions, file_name: str) -> None:
+        self.vocabulary = Vocabulary(model, options.columns)
+        self._model, self._schema = model, arrow_schema(model)
+        self._options, self._file_name = options, file_name
+        self._names: list[str] | None = None
+        self._times: dict[str, TimeColumn] = {}
+        self._waiting: list[pa.Table] = []
+        self._notes: dict[str, None] = {}
+        self._unknown: dict[str, tuple[int, int]] = {}
+        self._ignored: dict[str, None] = {}
+        self._now = datetime.now(UTC).replace(microsecond=0)
+
+    def read(self, sheet: Sheet) -> Piece:
+        self._sheet, self._rejections = sheet, []
+        if sheet.table.column_names != self._names:
+            self._names = sheet.table.column_names
+            self._layout = self.vocabulary.assign(self._names)
+        self._index = {field: index for field, (index, _) in self._layout.columns.items()}
+        if "time" not in self._index and DATE in self._index:
+            self._index["time"] = self._index.pop(DATE)
+        # JSON Lines may bring a key late.
+        for field in self.vocabulary.fields:
+            has = field in self._index
+            name = self._names[self._index[field]] if has else None
+            sheet.conventions.choose(("column", field), name, has or field not in self._measured)
+        if lack := self._lack():
+            sheet.conventions.doubt("columns", lack)
+            if not sheet.may_gain_columns:
+                raise InputError(lack)
+            sheet.conventions.choose("complete", False)
+            return Piece(pa.table({}), [])
+        sheet.conventions.choose("complete", True)
+        table, waiting = self._table()
+        self._notes |= dict.fromkeys(sheet.notes)
+
+        # The reader's reason for refusing a row says more than the model's "field required".
+        checked = check_rows(self._model, completed(table, self._schema))
+        refused = {bad.position: bad for bad in [*checked, *self._rejections]}
+        rejections = [bad._replace(position=int(sheet.lines[row])) for row, bad in refused.items()]
+        if refused or waiting.any():
+            kept = np.ones(len(table), bool)
+            kept[list(refused)] = False
+            self._waiting += filter(len, [table.filter(kept & waiting)])
+            table = table.filter(kept & ~waiting)
+        return Piece(table, sorted(sheet.rejections + rejections))
+
+    def finish(self) -> Iterator[Piece]:
+        """The rows of repeated hours, now that the file's order is known."""
+        if self._layout.long:
+            self._check_registers()
+        if self._waiting:
+            table = pa.concat_tables(self._waiting, promote_options="default")
+            subjects = _subjects(dict(zip(table.column_names, table.columns, strict=True)))
+            times, unplaced = self._times["time"].localiser.settle(table["time"], subjects)
+            table = table.set_column(table.column_names.index("time"), "time", times)
+            rows, lines = [bad.position for bad in unplaced], np.asarray(table[PLACE])
+            yield Piece(
+                table.take(np.delete(np.arange(len(table)), rows)),
+                [bad._replace(position=int(lines[bad.position])) for bad in unplaced],
+            )
+
+    def notes(self) -> list[str]:
+        unknown = [
+            f"{name} is blank or not a number in {counted(rows, 'row')}, first on line {line}, "
+            "and was taken as unknown there."
+            for name, (rows, line) in self._unknown.items()
+        ]
+        ignored = [f"Columns ignored: {', '.join(self._ignored)}."] if self._ignored else []
+        return [*self._notes, *unknown, *ignored]
+
+    @property
+    def _measured(self) -> list[str]:
+        return list(measurements(self._model))
+
+    def _lack(self) -> str | None:
+        made = {"meter_id", "fault_id", "event_id", "attributes"}
+        # A laboratory's table may list unrelated samples, with neither assets nor times.
+        if "asset_id" in self._schema.names and "asset_id" not in self._index:
+            made |= {"asset_id", "time"}
+        needs = [[] if self._layout.long else self._measured]
+        if self._model is Label:
+            made |= {"task", "time"}
+            needs = [["label", "withdrawn"], ["event_id", "alert_id", "meter_id"]]
+        required = (name for name, field in self._model.model_fields.items() if field.is_required())
+        for choices in [*([name] for name in required if name not in made), *needs]:
+            if choices and not self._index.keys() & set(choices):
+                field = choices[0] if len(choices) == 1 else "FIELD"
+                return (
+                    f"has no column for {' or '.join(choices)}. "
+                    f"{listing(self._sheet.table.column_names)} Name one with --map COLUMN={field}."
+                )
+        return None
+
+    def _check_registers(self) -> None:
+        known = self._sheet.conventions.seen(REGISTER)
+        check_mapped([*self._sheet.table.column_names, *sorted(known)], self._options.columns)
+        if not known:
+            raise InputError(
+                f"has one register on each row, but none under {self._name('register')!r} is a "
+                'known measurement. Name each as in --map "REGISTER=ua".'
+            )
+
+    def _name(self, field: str) -> str:
+        return self._sheet.table.column_names[self._index[field]]
+
+    def _cells(self, field: str) -> pa.ChunkedArray:
+        return self._sheet.table.column(self._index[field])
+
+    def _table(self) -> tuple[pa.Table, np.ndarray]:
+        sheet, options = self._sheet, self._options
+        columns = self._numbers()
+        if self._layout.long:
+            registers, rejections = read_registers(
+                sheet, self._index, self.vocabulary, options.decimal
+            )
+            columns |= registers
+            self._rejections += rejections
+        for field in self._schema:
+            if field.type == pa.string():
+                columns[field.name] = self._text(field.name)
+            elif field.name not in self._index or field.name == "time":
+                continue
+            elif field.type in _WHOLE_VALUES:
+                columns[field.name] = self._whole_values(field)
+            elif field.type == TIMESTAMP:
+                column = TimeColumn(self._name(field.name), options)
+                column = self._times.setdefault(field.name, column)
+                columns[field.name], rejections = column.read(sheet, self._cells(field.name))
+                self._rejections += rejections
+        waiting = self._add_time(columns)
+        if "attributes" in self._schema.names:
+            self._make_ids(columns)
+        others = free_names(sheet, options, {*self._index.values(), *self._layout.ignored})
+        if "attributes" in self._schema.names:
+            columns["attributes"] = as_attributes(sheet, others, options.decimal)
+        elif others and self._model.model_config.get("extra") == "forbid":
+            name = next(iter(others.values()))
+            raise InputError(
+                f"the column {name!r} is none of {', '.join(self._schema.names)}. Pass "
+                f'--map "{name}=FIELD", or --map "{name}={IGNORE}" to leave it out.'
+            )
+        else:
+            self._ignored |= dict.fromkeys(others.values())
+        return pa.table(columns | {PLACE: pa.array(sheet.lines)}), waiting
+
+    def _numbers(self) -> dict[str, pa.ChunkedArray]:
+        types = {f.name: f.type for f in self._schema if pa.types.is_floating(f.type)}
+        wanted = {
+            field: Wanted(self.vocabulary.unit(field), self._layout.columns[field][1].unit, kind)
+            for field, kind in (types | {EXPORT: pa.float32()}).items()
+            if field in self._index
+        }
+        by_index = {self._index[field]: want for field, want in wanted.items()}
+        read = read_numbers(self._sheet, by_index, self._options.decimal)
+        for field, want in wanted.items():
+            numbers, name = read[self._index[field]], self._name(field)
+            for unit in dict.fromkeys([want.written_unit, *numbers.units]):
+                if scale(unit, want.unit) not in (None, 1):
+                    target = want.unit or "a fraction"
+                    self._sheet.notes.append(f"{name} was converted from {unit} to {target}.")
+            if field not in (*self._measured, EXPORT):
+                cells = self._cells(field)
+                self._rejections += [
+                    Rejection(row, "malformed", f"{field}: {quoted(cells, row)} is not a number")
+                    for row in numbers.unreadable.tolist()
+                ]
+            elif unknown := numbers.values.null_count:
+                first = self._sheet.lines[pc.index(numbers.values.is_null(), True).as_py()]
+                before, first = self._unknown.get(name, (0, first))
+                self._unknown[name] = before + unknown, first
+        columns = {field: read[self._index[field]].values for field in wanted}
+        export = columns.pop(EXPORT, None)
+        if export and "p_kw" in columns and self._layout.columns["p_kw"][1].rank == VAGUE:
+            columns["p_kw"] = pc.subtract(columns["p_kw"], export.fill_null(0))
+            self._sheet.notes.append(f"p_kw is {self._name('p_kw')} less {self._name(EXPORT)}.")
+        elif export:
+            self._ignored[self._name(EXPORT)] = None
+        return columns
+
+    def _text(self, field: str) -> pa.ChunkedArray:
+        count, declared = len(self._sheet.lines), self._model.model_fields[field]
+        if field in self._index:
+            text = as_text(self._cells(field))
+            return text.fill_null(declared.default) if isinstance(declared.default, str) else text
+        default = declared.default
+        if field == "meter_id" and declared.is_required():
+            default = self._options.meter_id or re.sub(_SUFFIXES, "", self._file_name)
+            self._sheet.notes.append(f"No column names the meter, so it was taken as {default}.")
+        elif field == "task" and self._model is Label:
+            default = self._options.label_task or self._evident_task()
+        filled = isinstance(default, str)
+        return pa.chunked_array(
+            [repeat(default, count) if filled else pa.nulls(count, pa.string())]
+        )
+
+    def _evident_task(self) -> str:
+        ids = {"fault": "cause", "command": "dispatch"}
+        named = self._name("event_id").lower() if "event_id" in self._index else ""
+        tasks = [task for word, task in ids.items() if word in named]
+        tasks += ["meter"] if "meter_id" in self._index else []
+        if len(tasks) != 1:
+            raise InputError(
+                "has no column for task. Say what its labels are of with --label-task."
+            )
+        self._sheet.notes.append(f"No column names the task, so it was taken as {tasks[0]}.")
+        return tasks[0]
+
+    def _make_ids(self, columns: dict[str, pa.ChunkedArray]) -> None:
+        for name in ("fault_id", "event_id", *{"asset_id"} - self._index.keys()):
+            if name in columns and columns[name].null_count:
+                self._sheet.notes.append(f"A missing {name} was made from the file, line and time.")
+                lines = pa.array(self._sheet.lines).cast(pa.string())
+                places = pc.binary_join_element_wise(self._file_name[-100:], lines, ":")
+                # Next week's file has the same name and lines, but other times.
+                seconds = columns["time"].cast(pa.timestamp("s"), safe=False)
+                stamps = pc.strftime(seconds, "%Y%m%dT%H%M%S").fill_null("")
+                made = pc.binary_join_element_wise(places, stamps, "@")
+                columns[name] = pc.coalesce(columns[name], made)
+
+    def _whole_values(self, field: pa.Field) -> pa.Array:
+        """Flags and whole numbers. One that cannot be read rejects its row: it may be an earth."""
+        cells, adapter = self._cells(field.name), _WHOLE_VALUES[field.type]
+        values = as_text(cells).to_pylist()
+        for row, text in enumerate(values):
+            try:
+                values[row] = text and adapter.validate_python(text.replace("−", "-"))
+            except ValidationError as error:
+                detail = f"{field.name}: {quoted(cells, row)}: {describe(error)}"
+                self._rejections.append(Rejection(row, "malformed", detail))
+                values[row] = None
+        return pa.array(values, field.type)
+
+    def _add_time(self, columns: dict[str, pa.ChunkedArray]) -> np.ndarray:
+        """Gives a mask of the rows that wait for the end of the file."""
+        sheet, count = self._sheet, len(self._sheet.lines)
+        if "time" not in self._index:
+            if "asset_id" in self._schema.names:
+                sheet.notes.append("No column gives a time, so it was taken as the start of today.")
+                columns["time"] = pa.repeat(self._now.replace(hour=0, minute=0, second=0), count)
+            elif self._model is Label:
+                sheet.notes.append(
+                    "No column gives a time, so each label dates from its end or now."
+                )
+                now = pa.repeat(self._now, count)
+                columns["time"] = pc.coalesce(columns.get("end", now), now)
+            return np.zeros(count, bool)
+        cells = self._cells("time")
+        if DATE in self._index:
+            known = sheet.conventions.ever("clocks", False)
+            clocks = known or sheet.conventions.ever("clocks", has_clocks(cells))
+            if sheet.conventions.choose("clocks", clocks):
+                cells = with_date(self._cells(DATE), cells)
+            else:
+                del self._index[DATE]
+        column = self._times.setdefault("time", TimeColumn(self._name("time"), self._options))
+        subjects = _subjects(columns) if self._options.timezone else None
+        columns["time"], rejections, waiting = column.read_in_order(sheet, cells, subjects)
+        self._rejections += rejections
+        return waiting
+
+
+def _subjects(columns: dict[str, pa.ChunkedArray]) -> pa.ChunkedArray | None:
+    """What has one row at each time."""
+    if REGISTER in columns:
+        registers = columns[REGISTER].cast(pa.string())
+        return pc.binary_join_element_wise(columns["meter_id"], registers, " ")
+    return columns.get("meter_id", columns.get("asset_id"))
