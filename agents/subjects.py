@@ -99,8 +99,8 @@ class Subjects:
             self._arrays[name] = grown(array, self._count)
         return rows
 
-    def name(self, row: int) -> str:
-        return self._names[self._starts[row] : self._starts[row + 1]].tobytes().decode()
+    def names(self, rows: np.ndarray) -> list[str]:
+        return list(self._all_names().take(rows).to_pylist())
 
     def state(self) -> dict[str, np.ndarray]:
         return {name: self[name] for name in self._arrays} | {
@@ -113,6 +113,10 @@ class Subjects:
         self._starts, self._names = state["name_starts"], state["names"]
         self._count = len(self._starts) - 1
         self._reindex(self._count)
+
+    def _all_names(self) -> pa.Array:
+        buffers = map(pa.py_buffer, (self._starts, self._names))
+        return pa.LargeStringArray.from_buffers(self._count, *buffers)
 
     def _reindex(self, capacity: int) -> None:
         self._slots = np.zeros(1 << (3 * capacity // 2).bit_length(), _SLOT)

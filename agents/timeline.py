@@ -11,7 +11,7 @@ SECOND = 1_000_000
 LATENESS = 6 * 3600.0
 """The default number of seconds by which an event may trail its device's newest."""
 LEAP = 30 * 86_400 * SECOND
-_MOST_WITNESSES = 3
+_WITNESSES = 3
 
 IN_ORDER, CLOCK_RETURNED, LATE, REPEAT, CONFLICT, TOO_LATE = range(6)
 """Events are used up to and including `LATE`."""
@@ -19,57 +19,58 @@ IN_ORDER, CLOCK_RETURNED, LATE, REPEAT, CONFLICT, TOO_LATE = range(6)
 TIMELINE = np.dtype(
     [
         ("newest", "i8"),
-        ("times", "i8", SLOTS),  # in no order; zero marks an empty slot
+        ("times", "i8", SLOTS),  # in no order; zero marks an empty slot, and so does a minus sign
         ("digests", "u4", SLOTS),
-        ("before_jump", "i8"),  # the ends of a gap longer than the allowance
-        ("after_jump", "i8"),
-        ("witnesses", "u1"),  # events in a row that fell inside that gap
+        ("before_gap", "i8"),  # the ends of a stretch in which no event has been seen,
+        ("after_gap", "i8"),
+        ("filled", "i8"),  # but for this one
+        ("witnesses", "u1"),  # events in a row that were a leap behind
     ],
     align=True,
 )
 ADMISSION = np.dtype(
     [
         ("status", "u1"),
-        ("slot", "u1"),
+        ("slot", "u1"),  # SLOTS if it takes none
         ("earlier", "u1"),  # one bit for each slot that lies in the window before this event
         ("following", "i8"),  # for an event out of order, the time of the next or the newest
+        ("replaced", "i8"),  # the time that the slot held
     ],
     align=True,
 )
 
 
 @kernel
-def _note_jump(device: np.void, time: int) -> None:
+def _note_gap(device: np.void, time: int) -> None:
     """A leap of a month is remembered over the lesser gaps that follow it."""
-    leapt = device["before_jump"] and device["after_jump"] - device["before_jump"] > LEAP
+    leapt = device["before_gap"] and device["after_gap"] - device["before_gap"] > LEAP
     if not leapt or time - device["newest"] > LEAP:
-        device["before_jump"], device["after_jump"] = device["newest"], time
+        device["before_gap"], device["after_gap"], device["filled"] = device["newest"], time, 0
 
 
 @kernel
-def _clock_returned(device: np.void, time: int) -> bool:
-    """Whether an event that seems too late shows that the device's clock had run ahead.
+def _fill_gap(device: np.void, time: int, following: int, allowance: int) -> tuple[int, int]:
+    """An event inside a gap is new, however late it is, and the gap closes in on it.
 
-    A long gap and a wrong clock look alike, so a jump is used but stays revocable: by as many
-    events inside the gap as came after it, up to three.
+    A backlog that comes oldest first looks the same as a clock that had run ahead. Both take the
+    device's time back, so that their events are judged in order.
     """
-    previous = after = 0
-    for slot_time in device["times"]:
-        after += slot_time >= device["after_jump"]
-        if slot_time < device["newest"]:
-            previous = max(previous, slot_time)
-    if previous and previous < time:
-        return True
-    # A device's very first event has no gap before it that could be measured.
-    latest = device["after_jump"] - (0 if device["before_jump"] else LEAP)
-    inside = device["before_jump"] < time < latest
-    device["witnesses"] = device["witnesses"] + 1 if inside else 0
-    return inside and device["witnesses"] >= min(after, _MOST_WITNESSES)
+    filled = device["filled"]
+    rising = time > filled if filled else 2 * time <= device["before_gap"] + device["after_gap"]
+    if rising and device["newest"] - time > allowance:
+        return CLOCK_RETURNED, device["newest"]
+    if filled and rising:
+        device["before_gap"] = filled
+    elif filled:
+        device["after_gap"] = filled
+    device["filled"] = time
+    return LATE, min(following, device["after_gap"])
 
 
 @kernel
 def _place_out_of_order(device: np.void, time: int, digest: int, allowance: int) -> tuple[int, int]:
     oldest = following = newest = device["newest"]
+    previous = 0
     for slot in range(SLOTS):
         slot_time = device["times"][slot]
         if slot_time == time:
@@ -77,17 +78,27 @@ def _place_out_of_order(device: np.void, time: int, digest: int, allowance: int)
         oldest = min(oldest, slot_time)
         if slot_time > time:
             following = min(following, slot_time)
+        if slot_time < newest:
+            previous = max(previous, slot_time)
+    if 0 < device["before_gap"] < time < device["after_gap"] and time != device["filled"]:
+        return _fill_gap(device, time, following, allowance)
     if newest - time <= allowance:
         # Behind the oldest slot a new event cannot be told from a repeat.
         return (LATE, following) if time > oldest else (TOO_LATE, newest)
-    if not _clock_returned(device, time):
-        return TOO_LATE, newest
+    # A clock may have been wrong from the device's very first event.
+    device["witnesses"] = device["witnesses"] + 1 if newest - time > LEAP else 0
+    if 0 < previous < time or device["witnesses"] >= (_WITNESSES if previous else 1):
+        return CLOCK_RETURNED, newest
+    return TOO_LATE, newest
+
+
+@kernel
+def _return_clock(device: np.void, time: int) -> None:
     for slot in range(SLOTS):
         if device["times"][slot] > time:
-            device["times"][slot] = 0
+            device["times"][slot] *= -1
     device["newest"] = time
-    device["before_jump"] = device["after_jump"] = device["witnesses"] = 0
-    return CLOCK_RETURNED, newest
+    device["before_gap"] = device["after_gap"] = device["filled"] = device["witnesses"] = 0
 
 
 @kernel
@@ -105,15 +116,13 @@ def admit(
         prefetch(timelines, rows[min(i + LOOKAHEAD, len(rows) - 1)])
         device, time, admission = timelines[rows[i]], times[i], admissions[i]
         status = IN_ORDER
-        if time > device["newest"]:
-            if time - device["newest"] > allowance:
-                _note_jump(device, time)
-            device["newest"], device["witnesses"] = time, 0
-        else:
+        if time <= device["newest"]:
             status, admission["following"] = _place_out_of_order(
                 device, time, digests[i], allowance
             )
-        admission["status"] = status
+            if status == CLOCK_RETURNED:
+                _return_clock(device, time)
+        admission["status"], admission["slot"] = status, SLOTS
         if status > LATE:
             continue
         # Packing the slot under the time finds the oldest without a branch.
@@ -123,8 +132,15 @@ def admit(
             oldest = min(oldest, slot_time * SLOTS + slot)
             earlier |= ((slot_time <= time) & (time - slot_time <= span)) << slot
         slot = oldest & (SLOTS - 1)
-        device["times"][slot], device["digests"][slot] = time, digests[i]
-        admission["slot"], admission["earlier"] = slot, earlier
+        replaced, admission["earlier"] = device["times"][slot], earlier
+        if status == IN_ORDER:
+            # The window alone can place the events of a gap that is shorter than itself.
+            if time - device["newest"] > min(allowance, device["newest"] - replaced):
+                _note_gap(device, time)
+            device["newest"], device["witnesses"] = time, 0
+        if time > replaced:
+            device["times"][slot], device["digests"][slot] = time, digests[i]
+            admission["slot"], admission["replaced"] = slot, replaced
     return admissions
 
 

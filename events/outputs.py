@@ -1,6 +1,7 @@
 """What Gridwarden publishes: alerts, verdicts and dead letters."""
 
 import hashlib
+from datetime import datetime
 from typing import Any, Literal, get_args
 
 from pydantic import AwareDatetime
@@ -16,6 +17,10 @@ Severity = Literal["low", "medium", "high", "critical"]
 def stable_id(*parts: object) -> str:
     """An id that is the same whenever, and on whichever worker, it is worked out."""
     return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
+
+
+def episode_id(source: str, subject: str, kind: str, onset: datetime) -> str:
+    return stable_id(source, subject, kind, onset.timestamp())
 
 
 class Output(Event):
@@ -50,9 +55,7 @@ class Alert(Output):
     @classmethod
     def of(cls, **fields: Any) -> "Alert":
         """Build an alert whose ids follow from its episode and state, never from offsets."""
-        episode = stable_id(
-            fields["source"], fields["subject"], fields["kind"], fields["onset"].timestamp()
-        )
+        episode = episode_id(fields["source"], fields["subject"], fields["kind"], fields["onset"])
         return cls(id=stable_id(episode, fields["state"]), episode=episode, **fields)
 
 

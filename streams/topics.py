@@ -14,6 +14,7 @@ from gridwarden.events.equipment import EquipmentSample
 from gridwarden.events.errors import InputError
 from gridwarden.events.incidents import Action
 from gridwarden.events.learning import TASKS, Decision, Label, Sample
+from gridwarden.events.meter_events import MeterEvent
 from gridwarden.events.outputs import SOURCES, Alert, Source
 from gridwarden.events.readings import Reading
 from gridwarden.events.regions import Fault, RegionChange, Weather
@@ -50,6 +51,9 @@ READINGS = Stream(
     takes_arrow=True,
     example={"meter_id": "M-1", "ua": 231.0, **_WHEN},
 )
+METER_EVENTS = Stream(
+    "meter_events", MeterEvent, "meter_id", example={"meter_id": "M-1", "code": "sag", **_WHEN}
+)
 # A map or a grid travels as one record, so that it applies whole or not at all.
 _LARGE = 950_000
 REGIONS = Stream("regions", RegionChange, None, max_bytes=_LARGE)
@@ -66,7 +70,18 @@ COMMANDS = Stream("commands", Command, "grid_id")
 LABELS = Stream("labels", Label, "task")
 STREAMS = {
     stream.name: stream
-    for stream in (TOPOLOGY, REGIONS, GRIDS, READINGS, WEATHER, FAULTS, EQUIPMENT, COMMANDS, LABELS)
+    for stream in (
+        TOPOLOGY,
+        REGIONS,
+        GRIDS,
+        READINGS,
+        METER_EVENTS,
+        WEATHER,
+        FAULTS,
+        EQUIPMENT,
+        COMMANDS,
+        LABELS,
+    )
 }
 """Those that users publish."""
 

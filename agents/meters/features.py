@@ -8,6 +8,7 @@ unknown in the other cases. A `change` is a voltage over that phase's latest hea
 import numpy as np
 
 from gridwarden.agents.kernels import LOOKAHEAD, kernel, prefetch
+from gridwarden.agents.meters import trace
 from gridwarden.agents.meters.levels import BAND
 from gridwarden.agents.meters.registry import SPLIT_PHASE, THREE_WIRE
 from gridwarden.agents.meters.values import I_RESIDUAL, IA, PF, UA
@@ -73,7 +74,7 @@ _UNKNOWN = np.float32(np.nan)
 
 WINDOW = np.dtype(
     [
-        ("amperes", "f4", SLOTS),  # the highest phase's
+        ("traces", trace.TRACE, SLOTS),
         ("baseline_amperes", "f4"),
         ("healthy_volts", "f4", 3),
         ("standing_leakage", "f4"),  # plus _LEAST_RESIDUAL; zero while unknown
@@ -149,7 +150,10 @@ def _refresh_baseline(window: np.void, earlier: int) -> None:
         slots = total = np.float32(0)
         for slot in range(SLOTS):
             weight = np.float32(usable >> slot & 1)
-            slots, total = slots + weight, total + weight * window["amperes"][slot]
+            slots, total = (
+                slots + weight,
+                total + weight * trace.highest_amperes(window["traces"][slot]),
+            )
         window["baseline_amperes"], window["has_baseline"] = total / slots, True
 
 
@@ -171,8 +175,12 @@ def advance(
     admissions: np.ndarray,
     expectations: np.ndarray,
     values: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Describe each reading against the window before it, then put it in. NaN is unknown."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Describe each reading against the window before it, then put it in. NaN is unknown.
+
+    Also gives the traces that the readings replaced.
+    """
+    replaced = np.empty(len(rows), trace.TRACE)
     features = np.full((len(rows), len(FEATURES)), _UNKNOWN)
     phases = np.zeros(len(rows), PHASES)
     for i in range(len(rows)):
@@ -226,12 +234,14 @@ def advance(
             _describe_shape(features[i], values[UA : UA + 3, i], window, expected, phases[i])
 
         slot, healthy = admission["slot"], known != 0 and under | over == 0
-        window["amperes"][slot] = most
-        window["healthy"] = window["healthy"] & ~(1 << slot) | healthy << slot
+        if slot < SLOTS:
+            replaced[i] = window["traces"][slot]
+            trace.write(window["traces"][slot], values, i)
+            window["healthy"] = window["healthy"] & ~(1 << slot) | healthy << slot
         if known and in_order:
             window["last_low"], window["last_high"], window["step"] = low, high, step
             if healthy:
                 _follow_standing_leakage(window, features[i, RESIDUAL], features[i, RESIDUAL_SHARE])
                 for phase in range(3):
                     window["healthy_volts"][phase] = values[UA + phase, i]
-    return features, phases
+    return features, phases, replaced

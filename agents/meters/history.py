@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from gridwarden.agents import timeline
-from gridwarden.agents.meters import features, levels, values
+from gridwarden.agents.meters import features, levels, trace, values
 from gridwarden.agents.meters.registry import FIRST_CHANGE, Registry
 from gridwarden.agents.subjects import Subjects
 from gridwarden.events.columns import microseconds
@@ -27,6 +27,7 @@ class Description(NamedTuple):
     expectations: np.ndarray
     features: np.ndarray
     phases: np.ndarray
+    replaced: np.ndarray
 
 
 class MeterHistory:
@@ -74,3 +75,28 @@ class MeterHistory:
             expectations,
             *features.advance(meters["window"], rows, admissions, expectations, measured),
         )
+
+    def windows(
+        self, rows: np.ndarray, times: np.ndarray, ends: np.ndarray, seen: Description | None
+    ) -> tuple[np.ndarray, ...]:
+        """Meters' readings up to these times, from before the positions `ends` in the last batch.
+
+        Gives their times with the newest last, where each window starts, and `trace.shown`.
+        """
+        slot_times, traces = self.meters["timeline"]["times"], self.meters["window"]["traces"]
+        if seen is None:
+            slot_times, traces = abs(slot_times[rows]), traces[rows]
+        else:
+            meters, wanted = np.unique(rows, return_inverse=True)
+            batch = seen.rows, seen.admissions, seen.replaced
+            slot_times, traces = trace.rewind(
+                slot_times[meters], traces[meters], meters, *batch, wanted, ends.copy()
+            )
+        slot_times[
+            (slot_times > times[:, None]) | (slot_times < times[:, None] - timeline.LEAP)
+        ] = 0
+        opaque = traces.view(trace.TRACE.str)  # NumPy would copy field by field
+        opaque[slot_times == 0] = bytes(trace.TRACE.itemsize)
+        order = np.arange(len(rows))[:, None], slot_times.argsort(axis=1)
+        starts = (slot_times == 0).sum(axis=1)
+        return slot_times[order], starts, *trace.shown(opaque[order].view(trace.TRACE))

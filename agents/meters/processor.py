@@ -1,40 +1,32 @@
-"""The meter processor: readings in, verdicts and alerts out."""
+"""The meter processor: readings and meters' events in, verdicts, alerts and samples out."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import timedelta
-from operator import itemgetter
-from typing import Any
+from itertools import chain, groupby
 
 import numpy as np
 import pyarrow as pa
 
 from gridwarden.agents import timeline
-from gridwarden.agents.meters import episodes, kinds, limits, silence
+from gridwarden.agents.meters import episodes, kinds, limits, sampling, silence
+from gridwarden.agents.meters.alerts import SEVERITIES, Finding, build, duration, moment
+from gridwarden.agents.meters.announcements import Codes
 from gridwarden.agents.meters.assessment import Assessment
-from gridwarden.agents.meters.history import MeterHistory
+from gridwarden.agents.meters.history import Description, MeterHistory
 from gridwarden.agents.meters.model import MeterModel
 from gridwarden.agents.processor import Batch, Outcome, Processor, Tick
-from gridwarden.events.base import from_microseconds, to_microseconds
-from gridwarden.events.outputs import Alert, Severity
+from gridwarden.events.base import to_microseconds
+from gridwarden.events.columns import Rejection, microseconds
+from gridwarden.events.meter_events import Meters
+from gridwarden.events.outputs import Alert
 from gridwarden.models.bundle import Bundle
 
-# For a marginal episode, and for a gross one.
-_SEVERITIES: dict[int, tuple[Severity, Severity]] = {
-    kinds.LEAKAGE: ("medium", "critical"),
-    kinds.UNDERVOLTAGE: ("medium", "high"),
-    kinds.OVERVOLTAGE: ("medium", "critical"),
-    kinds.LOST_NEUTRAL: ("high", "critical"),
-    kinds.PHASE_LOSS: ("high", "high"),
-    kinds.SUPPLY_LOSS: ("high", "high"),
-    kinds.SHORT_CIRCUIT: ("critical", "critical"),
-    kinds.BAD_DATA: ("low", "low"),
-    kinds.SILENT: ("low", "low"),
-}
+READINGS, EVENTS, SAMPLES = "readings", "meter_events", "samples.meter"
+_DEFAULTS = Meters()
 
 
 class MeterProcessor(Processor):
-    """Judges one shard's readings against its meters' registrations.
+    """Judges one shard's readings and events against its meters' registrations.
 
     Parameters
     ----------
@@ -44,41 +36,47 @@ class MeterProcessor(Processor):
         Seconds by which a reading may trail its meter's newest.
     whole_feed
         The readings are every meter's, in order of time, so ticks are made from them.
+    learning
+        Send samples of the readings.
     """
 
     def __init__(
-        self, bundle: Bundle, *, lateness: float = timeline.LATENESS, whole_feed: bool = False
+        self,
+        bundle: Bundle,
+        *,
+        lateness: float = timeline.LATENESS,
+        whole_feed: bool = False,
+        learning: bool = False,
+        settings: Meters = _DEFAULTS,
     ) -> None:
-        self._model = MeterModel(bundle)
+        self._model, self._codes = MeterModel(bundle), Codes(settings.codes)
         self._history = MeterHistory(lateness, watch=episodes.WATCH, cadence=silence.CADENCE)
         self._episodes = episodes.Episodes()
         self._meters = self._history.meters
-        self._feed = np.zeros(1, silence.FEED)
-        self._whole_feed = whole_feed
+        self._feed, self._sampler = np.zeros(1, silence.FEED), np.zeros(1, sampling.SAMPLER)
+        self._whole_feed, self._learning = whole_feed, learning
 
     def process(self, batch: Batch) -> Outcome:
         if batch.get("topology"):
             self._history.register(batch["topology"])
-        if not batch.get("readings"):
-            return Outcome()
+        whole, verdicts = Outcome(), []
+        for stream, start, table in _in_turn(batch):
+            part = self._judge(table) if stream == READINGS else self._hear(table)
+            whole.alerts += part.alerts
+            whole.repeats.update(part.repeats)
+            verdicts.append(part.verdicts)
+            whole.rejections.setdefault(stream, []).extend(
+                found._replace(position=start + found.position) for found in part.rejections[stream]
+            )
+            if part.sent:
+                whole.sent.setdefault(SAMPLES, []).extend(part.sent[SAMPLES])
+        whole.verdicts = chain.from_iterable(verdicts)
+        return whole
 
-        meters, seen = self._meters, self._history.describe(batch["readings"])
-        scores = self._model.log_scores(seen.features)
-        judgements = limits.judge(seen.features, seen.phases, seen.expectations, scores)
-        assessment = Assessment(self._model, seen, scores, judgements)
-        placed = seen.rows, seen.times, seen.admissions, judgements
-        silences = silence.hear(meters["cadence"], self._feed[0], *placed, self._whole_feed)
-        transitions = self._episodes.follow(meters["watch"], seen, judgements)
-
-        alerts = [(i, self._silence_alert(*found)) for i, *found in silences]
-        alerts += self._fault_alerts(assessment, transitions) if transitions else []
-        repeats = np.count_nonzero(seen.admissions["status"] == timeline.REPEAT)
-        return Outcome(
-            alerts=[alert for _, alert in sorted(alerts, key=itemgetter(0))],
-            verdicts=assessment.verdicts(),
-            rejections={"readings": timeline.rejections(seen.admissions, self._history.allowance)},
-            repeats=Counter(readings=int(repeats)),
-        )
+    def adopt(self, model: str, bundle: Bundle) -> None:
+        if model != "meter":
+            raise KeyError(model)
+        self._model = MeterModel(bundle)
 
     def pulse(self) -> Tick | None:
         tick = Tick(*silence.pulse(self._meters["cadence"]))
@@ -86,10 +84,10 @@ class MeterProcessor(Processor):
 
     def tick(self, tick: Tick) -> Outcome:
         silences = silence.sweep(self._meters["cadence"], self._feed[0], *tick, 0)
-        return Outcome(alerts=[self._silence_alert(*found) for _, *found in silences])
+        return Outcome(alerts=self._silence_alerts(silences))
 
     def state(self) -> dict[str, np.ndarray]:
-        own = {"feed": self._feed, "episodes": self._episodes.state()}
+        own = {"feed": self._feed, "sampler": self._sampler, "episodes": self._episodes.state()}
         return self._meters.state() | self._history.registry.state() | own
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
@@ -97,6 +95,7 @@ class MeterProcessor(Processor):
         self._history.registry.restore(state)
         self._episodes = episodes.Episodes(state["episodes"])
         self._feed = state["feed"].view(silence.FEED)
+        self._sampler = state["sampler"].view(sampling.SAMPLER)
 
     def reopen(self, alerts: Sequence[Alert]) -> None:
         rows = self._meters.rows(pa.array([alert.subject for alert in alerts], pa.string()))
@@ -108,62 +107,101 @@ class MeterProcessor(Processor):
             if kind == kinds.SILENT:
                 cadences["silent_since"][row] = onset
             else:
-                gross = alert.severity == _SEVERITIES[kind][True]
+                gross = alert.severity == SEVERITIES[kind][True]
                 self._episodes.open(self._meters["watch"][row], kind, onset, gross)
 
-    def _fault_alerts(
-        self, assessment: Assessment, transitions: episodes.Transitions
-    ) -> Iterator[tuple[int, Alert]]:
-        positions, fault_kinds = np.array(transitions).T[:2]
-        all_odds = self._model.odds(assessment.seen.features[positions], fault_kinds).tolist()
-        for (i, kind, state, gross, onset, time), reading, odds in zip(
-            transitions, assessment.judged(positions), all_odds, strict=True
-        ):
+    def _judge(self, readings: pa.Table) -> Outcome:
+        meters, seen = self._meters, self._history.describe(readings)
+        scores = self._model.log_scores(seen.features)
+        judgements = limits.judge(seen.features, seen.phases, seen.expectations, scores)
+        assessment = Assessment(self._model, seen, scores, judgements)
+        placed = seen.rows, seen.times, seen.admissions, judgements
+        silences = silence.hear(meters["cadence"], self._feed[0], *placed, self._whole_feed)
+        transitions, behind = self._episodes.follow(meters["watch"], seen, judgements)
+
+        found = self._alerts(transitions, assessment.findings(transitions), seen)
+        if silences:
+            found = self._silence_alerts(silences, seen) + found
+            order = np.argsort(
+                [i for i, *_ in silences] + (transitions["end"] - 0.5).tolist(), kind="stable"
+            )
+            found = [found[at] for at in order.tolist()]
+        outcome = Outcome(
+            alerts=found,
+            verdicts=assessment.verdicts(),
+            rejections={READINGS: timeline.rejections(seen.admissions, self._history.allowance)},
+            repeats=Counter(readings=int((seen.admissions["status"] == timeline.REPEAT).sum())),
+        )
+        if self._learning:
+            positions, weights = sampling.choose(self._sampler[0], *placed, behind, seen.problems)
+            if len(positions):
+                outcome.sent[SAMPLES] = assessment.samples(positions, weights, behind)
+        return outcome
+
+    def _hear(self, events: pa.Table) -> Outcome:
+        meters, times = self._meters, microseconds(events["time"])
+        rows, said = meters.rows(events["meter_id"]), self._codes.read(events["code"])
+        transitions, statuses = self._episodes.hear(
+            meters["watch"], meters["cadence"], rows, times, said
+        )
+        codes = events["code"].to_pylist()
+
+        def finding(end: int, state: int, onset: int, time: int) -> Finding:
+            code = codes[end - 1]
+            summary = f"the meter reports {self._codes.meaning(code)}".replace("_", " ")
             if state == kinds.CLEARED:
-                confidence, evidence = 1.0, {"summary": f"over after {_duration(onset, time)}"}
-                # What ended a fault that came late is a reading from before this batch.
-                if time == reading.time:
-                    evidence |= reading.measured()
-            else:
-                confidence = reading.confidence(kind)
-                evidence = assessment.evidence(reading, kind, odds)
-            yield i, self._alert(reading.row, kind, state, gross, onset, time, confidence, evidence)
+                summary = f"over after {duration(onset, time)}"
+            return 1.0, {"summary": summary, "event_code": code, "decided_by": "meter"}
 
-    def _silence_alert(self, row: int, state: int, last_report: int, *times: int) -> Alert:
-        onset, time = times
-        news = "reporting again after" if state == kinds.CLEARED else "no reading for"
-        evidence = {
-            "summary": f"{news} {_duration(last_report, time)}",
-            "last_reading": from_microseconds(last_report).isoformat(),
-        }
-        return self._alert(row, kinds.SILENT, state, False, onset, time, 1.0, evidence)
-
-    def _alert(
-        self,
-        row: int,
-        kind: int,
-        state: int,
-        gross: int,
-        onset: int,
-        time: int,
-        confidence: float,
-        evidence: dict[str, Any],
-    ) -> Alert:
-        version, place = self._history.registry.place(self._meters["first_change"][row], time)
-        return Alert.of(
-            source="meter",
-            kind=kinds.KINDS[kind],
-            state=kinds.STATES[state],
-            severity=_SEVERITIES[kind][gross],
-            subject=self._meters.name(row),
-            time=from_microseconds(time),
-            onset=from_microseconds(onset),
-            confidence=confidence,
-            evidence=evidence | place,
-            model=self._model.version,
-            topology_version=version,
+        steps = transitions[["end", "state", "onset", "time"]].tolist()
+        rejections = [
+            Rejection(at, "too_late", "a later episode of this meter has already ended")
+            if statuses[at] == timeline.TOO_LATE
+            else Rejection(at, "unknown_code", f"the setting meters.codes lacks {codes[at]!r}")
+            for at in np.flatnonzero(
+                (statuses == timeline.TOO_LATE) | (said["kind"] == kinds.UNKNOWN)
+            ).tolist()
+        ]
+        return Outcome(
+            alerts=self._alerts(transitions, (finding(*step) for step in steps)),
+            rejections={EVENTS: rejections},
+            repeats=Counter({EVENTS: int((statuses == timeline.REPEAT).sum())}),
         )
 
+    def _silence_alerts(
+        self, silences: silence.Silences, seen: Description | None = None
+    ) -> list[Alert]:
+        steps, findings = [], []
+        for i, row, state, last_report, onset, time in silences:
+            ended = state == kinds.CLEARED
+            news = "reporting again after" if ended else "no reading for"
+            summary = f"{news} {duration(last_report, time)}"
+            steps.append((i + ended, row, kinds.SILENT, state, 0, onset, time))
+            findings.append(
+                (1.0, {"summary": summary, "last_reading": moment(last_report).isoformat()})
+            )
+        return self._alerts(np.array(steps, episodes.TRANSITION), iter(findings), seen)
 
-def _duration(start: int, end: int) -> timedelta:
-    return timedelta(seconds=max(end - start, 0) // timeline.SECOND)
+    def _alerts(
+        self, transitions: np.ndarray, findings: Iterator[Finding], seen: Description | None = None
+    ) -> list[Alert]:
+        if not len(transitions):
+            return []
+        return build(self._history, self._model.version, transitions, findings, seen)
+
+
+def _in_turn(batch: Batch) -> Iterator[tuple[str, int, pa.Table]]:
+    """Runs of one stream with their first rows, merged by time. At one time, readings are first."""
+    readings, events = batch.get(READINGS), batch.get(EVENTS)
+    done = heard = 0
+    if readings and events:
+        reached = (np.maximum.accumulate(microseconds(each["time"])) for each in (readings, events))
+        for before, run in groupby(np.searchsorted(*reached, side="right").tolist()):
+            count = len(list(run))
+            if before > done:
+                yield READINGS, done, readings[done:before]
+            yield EVENTS, heard, events[heard : heard + count]
+            done, heard = before, heard + count
+    for stream, table, start in (READINGS, readings, done), (EVENTS, events, heard):
+        if table and start < len(table):
+            yield stream, start, table[start:] if start else table

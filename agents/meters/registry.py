@@ -75,6 +75,20 @@ def _as_of(
     return found
 
 
+@kernel
+def _places(
+    changes: np.ndarray, firsts: np.ndarray, rows: np.ndarray, times: np.ndarray
+) -> np.ndarray:
+    found = np.zeros((len(rows), len(PLACES)), np.int32)
+    for i in range(len(rows)):
+        at = firsts[rows[i]]
+        while at and changes[at]["time"] <= times[i]:
+            for place in range(len(PLACES)):
+                found[i, place] = changes[at]["places"][place] or found[i, place]
+            at = changes[at]["next"]
+    return found
+
+
 class Registry:
     """A list of changes for each meter. `firsts` holds each meter's earliest one."""
 
@@ -99,18 +113,15 @@ class Registry:
     def as_of(self, firsts: np.ndarray, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
         return _as_of(self._changes, firsts, rows, times)
 
-    def place(self, first: int, time: int) -> tuple[int, dict[str, str | None]]:
-        """The version of one meter's registration at a time, and where the meter then was."""
-        version, place = 0, {}
-        while first:
-            since, first, _, numbers, _ = self._changes.item(first)
-            if since > time:
-                break
-            for name, number in zip(PLACES, np.asarray(numbers).tolist(), strict=True):
-                if number:
-                    place[name] = self._places[number]
-            version += 1
-        return version, place
+    def places(
+        self, firsts: np.ndarray, rows: np.ndarray, times: np.ndarray
+    ) -> tuple[list[int], list[dict[str, str | None]]]:
+        """The versions of meters' registrations at these times, and where the meters then were."""
+        numbers, names = _places(self._changes, firsts, rows, times).tolist(), self._places
+        return self.as_of(firsts, rows, times)["version"].tolist(), [
+            {place: names[number] for place, number in zip(PLACES, own, strict=True) if number > 0}
+            for own in numbers
+        ]
 
     def state(self) -> dict[str, np.ndarray]:
         places = np.frombuffer(json.dumps(self._places).encode(), np.uint8)

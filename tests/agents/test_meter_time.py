@@ -65,11 +65,11 @@ def test_a_reading_behind_the_window_is_refused_rather_than_counted_twice():
 
 
 @pytest.mark.parametrize("ahead", [96, 50 * YEAR], ids=["a day", "years"])
-@pytest.mark.parametrize(("wrong", "refused"), [(1, 0), (2, 1), (20, 2)])
-def test_a_jump_forward_does_not_advance_a_meters_time(ahead, wrong, refused):
+@pytest.mark.parametrize("wrong", [1, 2, 20])
+def test_a_jump_forward_does_not_advance_a_meters_time(ahead, wrong):
     steps = [*range(4), *range(ahead, ahead + wrong), *range(30, 34)]
     outcome = outcome_of([*map(reading, steps), reading(34, **PHASE_LOST)])
-    assert len(reasons(outcome)) == refused
+    assert reasons(outcome) == []
     assert [a.kind for a in outcome.alerts] == ["bad_data"] * (ahead > YEAR) + ["phase_loss"]
 
 
@@ -223,4 +223,4 @@ def test_subjects_get_rows_as_a_dict_would_give_them(batches):
     for ids in batches:
         rows = subjects.rows(pa.array(ids, pa.string())).tolist()
         assert rows == [expected.setdefault(name, len(expected)) for name in ids]
-    assert [subjects.name(row) for row in range(len(subjects))] == list(expected)
+    assert subjects.names(np.arange(len(subjects))) == list(expected)
