@@ -12,7 +12,9 @@ export class Refusal extends Error {
 
 /** A list in the query repeats its name. */
 export function address(path, query = {}) {
-  const given = Object.entries(query).flatMap(([name, values]) => [values].flat().map((value) => [name, value]));
+  const given = Object.entries(query).flatMap(([name, values]) =>
+    [values].flat().map((value) => [name, value]),
+  );
   return `api/${path}${given.length ? "?" : ""}${new URLSearchParams(given)}`;
 }
 

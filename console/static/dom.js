@@ -33,11 +33,10 @@ export function patch(parent, children) {
   const kept = new Set(nodes);
   for (const node of [...parent.childNodes]) if (!kept.has(node)) node.remove();
   // Moving an element blurs it, so the others move around the one that holds the focus.
-  let next = null;
-  for (const node of nodes.reverse()) {
-    const inPlace = node.parentNode === parent && node.nextSibling === next;
-    if (!inPlace && !node.contains(document.activeElement)) parent.insertBefore(node, next);
-    next = node;
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    if (node === next || node.contains(document.activeElement)) next = node.nextSibling;
+    else parent.insertBefore(node, next);
   }
 }
 
@@ -64,6 +63,7 @@ function update(node, child, place) {
     node.data = child;
     return;
   }
+  const options = node.length;
   for (const name of Object.keys({ ...before?.attributes, ...child.attributes })) {
     const value = child.attributes[name];
     if (value === before?.attributes[name]) continue;
@@ -74,6 +74,10 @@ function update(node, child, place) {
     else node.setAttribute(name, value === true ? "" : value);
   }
   patch(node, child.children);
+  // A select has no such attribute, and can take its value only once it has its options.
+  const { value } = child.attributes;
+  const changed = value !== before?.attributes.value || node.length !== options;
+  if (child.tag === "select" && value !== undefined && changed) node.value = value;
 }
 
 /** Remember the last result for as long as the arguments are the same. */

@@ -30,7 +30,9 @@ export function duration(seconds) {
   if (seconds == null) return NONE;
   if (seconds < 90) return `${Math.max(Math.round(seconds), 0)} s`;
   if (seconds < 5400) return `${Math.round(seconds / 60)} min`;
-  return seconds < 172_800 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86_400)} days`;
+  return seconds < 172_800
+    ? `${Math.round(seconds / 3600)} h`
+    : `${Math.round(seconds / 86_400)} days`;
 }
 
 /** Any value from an alert's evidence. */

@@ -8,8 +8,9 @@ import { capital } from "./format.js";
 
 const TICK = 250;
 const SILENCE = 6000;
-const RECONNECT = 2000;
+const RECONNECT = 3500;
 const LEAST_GAP = 700;
+const RANK = Math.random();
 
 export const live = {
   /** Undefined until known, and null when signed out. */
@@ -19,8 +20,9 @@ export const live = {
 };
 
 const resources = new Map();
+const windows = new BroadcastChannel(location.pathname);
 let [draw, frame, drawPending] = [() => {}, 0, false];
-let [stream, openedAt, heardAt, newsAt] = [null, -Infinity, performance.now(), 0];
+let [stream, openedAt, heardAt, newsAt] = [null, null, performance.now(), 0];
 
 export function start(drawPage) {
   draw = drawPage;
@@ -57,9 +59,7 @@ export function watch(url, seconds, { news = false, read = () => request("GET", 
 function refresh() {
   const now = performance.now();
   if (live.session === null) return;
-  if (now - Math.max(heardAt, openedAt) > SILENCE || !stream || stream.readyState === stream.CLOSED) {
-    if (now - openedAt > RECONNECT) connect();
-  }
+  if (openedAt === null || now - Math.max(heardAt, openedAt) > RECONNECT) connect();
   for (const [url, resource] of resources) {
     const age = now - resource.askedAt;
     const hasNews = resource.news && newsAt > resource.askedAt && age > LEAST_GAP;
@@ -96,22 +96,47 @@ async function connect() {
   }
   stream?.close();
   stream = new EventSource(address("events", { kinds: "incident" }));
-  for (const name of ["open", "incident", "reset"]) {
-    stream.addEventListener(name, () => (newsAt = performance.now()));
+  for (const name of ["open", "incident", "reset", "heartbeat"]) {
+    stream.addEventListener(name, ({ data }) => {
+      const heartbeat = name === "heartbeat" ? JSON.parse(data) : null;
+      windows.postMessage({ rank: RANK, heartbeat });
+      hear(heartbeat);
+    });
   }
-  stream.addEventListener("heartbeat", (event) => {
-    [live.heartbeat, heardAt] = [JSON.parse(event.data), performance.now()];
-    redraw();
-  });
 }
 
-export function setSession(session) {
+// A browser gives a site six connections, and a desk has more windows. So they share one stream.
+windows.onmessage = ({ data: { rank, heartbeat } }) => {
+  if (rank < RANK) stream?.close();
+  if (live.session) hear(heartbeat);
+};
+
+/** Whatever is not a heartbeat is news. */
+function hear(heartbeat) {
+  if (!heartbeat) {
+    newsAt = performance.now();
+    return;
+  }
+  [live.heartbeat, heardAt] = [heartbeat, performance.now()];
+  // A hidden window's timers are slowed, and its title should stay true.
+  refresh();
+  redraw();
+}
+
+/** The console's time in milliseconds. This machine's clock may be wrong. */
+export function serverTime() {
+  return live.heartbeat ? Date.parse(live.heartbeat.now) + performance.now() - heardAt : Date.now();
+}
+
+/** A publisher may read nothing, so for the page one is not signed in. */
+export function setSession(given) {
+  const session = given?.role === "publisher" ? null : given;
   if (session && !live.session) heardAt = performance.now();
   live.session = session;
   if (!session) {
     stream?.close();
     resources.clear();
-    [live.heartbeat, openedAt] = [null, -Infinity];
+    [live.heartbeat, openedAt] = [null, null];
   }
   redraw();
 }
@@ -124,7 +149,8 @@ export function doubts() {
   const overdue = [...resources.values()].find(
     (each) => each.error?.status !== 404 && now - each.freshAt > each.period + SILENCE,
   );
-  const own = overdue && `This view is ${since(overdue.freshAt)} old. ${overdue.error?.message ?? ""}`;
+  const own =
+    overdue && `This view is ${since(overdue.freshAt)} old. ${overdue.error?.message ?? ""}`;
   return [...(live.heartbeat?.problems ?? []), ...(own ? [own] : [])];
 }
 

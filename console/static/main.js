@@ -2,8 +2,8 @@
 
 import { address, request } from "./api.js";
 import { h, patch } from "./dom.js";
-import { second, zone } from "./format.js";
-import { doubts, drawNow, live, redraw, setSession, start, tell } from "./live.js";
+import { capital, second, zone } from "./format.js";
+import { doubts, drawNow, live, redraw, serverTime, setSession, start, tell } from "./live.js";
 import { incidentsView, tally } from "./views/incidents.js";
 import { modelsView } from "./views/models.js";
 import { pipelineView } from "./views/pipeline.js";
@@ -48,8 +48,7 @@ function page() {
   const [name, ...selection] = route();
   const [title, view] = VIEWS.get(name);
   const reasons = doubts();
-  const reads = live.session && live.session.role !== "publisher";
-  const counts = reads ? tally() : null;
+  const counts = live.session && tally();
   const stale = reasons.length > 0;
   document.title = `${stale ? "STALE · " : ""}${counts?.title ?? ""}${title} · Gridwarden`;
   return [
@@ -60,34 +59,53 @@ function page() {
         "nav",
         { "aria-label": "Views" },
         [...VIEWS].map(([each, [label]], index) =>
-          h("a", { href: link(each), "aria-current": each === name && "page", "aria-keyshortcuts": index + 1 }, label),
+          h(
+            "a",
+            {
+              href: link(each),
+              "aria-current": each === name && "page",
+              "aria-keyshortcuts": index + 1,
+            },
+            label,
+          ),
         ),
       ),
       counts?.element,
-      h("span.clock", `${second(Date.now())} ${zone}`),
+      h("span.clock", `${second(serverTime())} ${zone}`),
       live.session && account(live.session),
-      button("?", () => document.querySelector("dialog").showModal(), { "aria-label": "Keys", "aria-keyshortcuts": "?" }),
+      button("?", () => document.querySelector("dialog").showModal(), {
+        "aria-label": "Keys",
+        "aria-keyshortcuts": "?",
+      }),
     ),
-    h("main", { key: name, class: `${name} ${stale ? "stale" : ""}` }, reads ? view(...selection) : unreadable()),
+    h(
+      "main",
+      { key: name, class: `${name} ${stale ? "stale" : ""}` },
+      live.session ? view(...selection) : empty("Connecting…"),
+    ),
     // It is always there, so that nothing moves when the data goes stale.
     h(
       "footer.freshness",
       { class: stale && "stale" },
-      h("strong", { role: "status" }, stale ? "Stale: this may not be the present" : live.heartbeat ? "Live" : "Connecting"),
+      h(
+        "strong",
+        { role: "status" },
+        stale ? "Stale: this may not be the present" : live.heartbeat ? "Live" : "Connecting",
+      ),
       h("span", reasons.join(" ")),
     ),
     notice(),
     h(
       "dialog",
       { "aria-label": "Keys" },
-      table(["Key", "Does"], KEYS.map(([key, does]) => [key, h("kbd", key), does])),
+      table(
+        ["Key", "Does"],
+        KEYS.map(([key, does]) => [key, h("kbd", key), does]),
+      ),
       h("form", { method: "dialog" }, h("button", "Close")),
     ),
   ];
 }
-
-const unreadable = () =>
-  live.session ? empty("A publisher cannot read", "Sign in as a viewer or an operator.") : empty("Connecting…");
 
 const brand = () => h("h1", h("img", { src: "static/icon.svg", alt: "" }), "Gridwarden");
 
@@ -95,7 +113,8 @@ function account({ name, role, open }) {
   async function signOut() {
     try {
       await request("DELETE", address("session"));
-      setSession(null);
+      // The next person finds no drafts.
+      location.reload();
     } catch (error) {
       tell(`Still signed in: ${error.message}`, { failed: true });
     }
@@ -106,11 +125,12 @@ function account({ name, role, open }) {
 function signIn() {
   async function submit({ token }) {
     try {
-      await request("POST", address("session"), { token: token.trim() });
-      setSession(await request("GET", address("session")));
-      signInProblem = null;
+      setSession(await request("POST", address("session"), { token }));
+      signInProblem = live.session
+        ? null
+        : "A publisher cannot read. Sign in as a viewer or an operator.";
     } catch (error) {
-      signInProblem = error.message;
+      signInProblem = capital(error.message);
       redraw();
     }
   }
@@ -119,7 +139,11 @@ function signIn() {
     { class: "sign-in card" },
     submit,
     brand(),
-    h("label", "Access token", h("input", { name: "token", type: "password", required: true, autofocus: true })),
+    h(
+      "label",
+      "Access token",
+      h("input", { name: "token", type: "password", required: true, autofocus: true }),
+    ),
     h("button.primary", "Sign in"),
     h("p", { role: "alert" }, signInProblem),
   );
@@ -129,7 +153,11 @@ function signIn() {
 function notice() {
   const { text, failed, at } = live.notice ?? {};
   const shown = failed || performance.now() - at < NOTICE_SHOWN;
-  return h("div.notice", { role: "status", class: failed && "failed" }, shown && [text, failed && button("Close", closeNotice)]);
+  return h(
+    "div.notice",
+    { role: "status", class: failed && "failed" },
+    shown && [text, failed && button("Close", closeNotice)],
+  );
 }
 
 const closeNotice = () => tell(null);
@@ -144,7 +172,8 @@ function moveInList(step) {
 
 /** A key presses or focuses the control that names it in `aria-keyshortcuts`. */
 function onKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]"))
+    return;
   const typing = event.target.matches("input, select, textarea");
   if (event.key === "Escape") return typing ? event.target.blur() : closeNotice();
   if (typing) return;

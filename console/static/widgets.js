@@ -25,7 +25,12 @@ const SYMBOLS = {
 export function shape(level, sign = SYMBOLS[level][1]) {
   const [outline] = SYMBOLS[level];
   const baseline = outline === TRIANGLE ? 19.5 : 16.5;
-  return h("g.shape", { class: level }, h("path", { d: outline }), h("text", { x: 12, y: baseline }, sign));
+  return h(
+    "g.shape",
+    { class: level },
+    h("path", { d: outline }),
+    h("text", { x: 12, y: baseline }, sign),
+  );
 }
 
 export function symbol(level, { hollow = false } = {}) {
@@ -34,15 +39,28 @@ export function symbol(level, { hollow = false } = {}) {
 }
 
 export const link = (...parts) => `#/${parts.map(encodeURIComponent).join("/")}`;
+
+/** Put a default choice in the address, so that a newcomer never displaces what is being read. */
+export function pin(view, choice) {
+  history.replaceState(null, "", link(view, choice));
+  return choice;
+}
+
 export const isOperator = () => live.session.role === "operator";
-export const empty = (title, advice) => h("div.empty", h("strong", title), advice && h("p", advice));
-export const unloaded = ({ error }) => (error ? empty("Not available", error.message) : empty("Loading…"));
-export const card = (title, ...children) => h("section.card", { key: title }, h("h3", title), children);
+export const empty = (title, advice) =>
+  h("div.empty", h("strong", title), advice && h("p", advice));
+export const unloaded = ({ error }) =>
+  error ? empty("Not available", error.message) : empty("Loading…");
+export const card = (title, ...children) =>
+  h("section.card", { key: title }, h("h3", title), children);
 
 /** Pairs of a name and its value. Those without a value are left out. */
 export function facts(pairs) {
   const known = pairs.filter(([, value]) => value || value === 0);
-  return h("dl.facts", known.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    known.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))),
+  );
 }
 
 /** A heading that starts with "#" is of a column of numbers. Rows are `[key, ...cells]`. */
@@ -50,10 +68,22 @@ export function table(headings, rows) {
   const aligned = (column) => ({ class: headings[column].startsWith("#") && "number" });
   return h(
     "table",
-    h("thead", h("tr", headings.map((name, column) => h("th", aligned(column), name.replace("#", ""))))),
+    h(
+      "thead",
+      h(
+        "tr",
+        headings.map((name, column) => h("th", aligned(column), name.replace("#", ""))),
+      ),
+    ),
     h(
       "tbody",
-      rows.map(([key, ...cells]) => h("tr", { key }, cells.map((cell, column) => h("td", aligned(column), cell)))),
+      rows.map(([key, ...cells]) =>
+        h(
+          "tr",
+          { key },
+          cells.map((cell, column) => h("td", aligned(column), cell)),
+        ),
+      ),
     ),
   );
 }
@@ -120,7 +150,10 @@ export class Steady {
       const fresh = new Map(items.map((item) => [keyOf(item), item]));
       shown = this.#shown.map((old) => fresh.get(keyOf(old)) ?? { ...old, gone: true });
       for (const old of this.#shown) fresh.delete(keyOf(old));
-      shown = [...shown, ...fresh.values()].slice(0, Math.max(this.#shown.length, 2 * items.length));
+      shown = [...shown, ...fresh.values()].slice(
+        0,
+        Math.max(this.#shown.length, 2 * items.length),
+      );
     }
     this.held = shown.some((item, at) => item !== items[at]);
     return (this.#shown = shown);

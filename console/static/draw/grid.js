@@ -8,12 +8,18 @@ import { hopsFrom, layOut, neighboursOf } from "./layout.js";
 import { Viewport } from "./viewport.js";
 
 const MOST_BUSES = 200;
-const HOP = 100;
-const MARGIN = 60;
+const [ACROSS, DOWN] = [135, 62];
+const LOADED = 80;
+const MARGIN = 44;
 const viewport = new Viewport();
 
 const folded = (text) => (text ?? "").trim().toLowerCase().split(/\s+/).join(" ");
-export const devicesOf = (grid) => [...grid.branches, ...grid.switches, ...grid.units, ...grid.buses];
+export const devicesOf = (grid) => [
+  ...grid.branches,
+  ...grid.switches,
+  ...grid.units,
+  ...grid.buses,
+];
 export const nameOf = (device) => device.name ?? device.id;
 
 /** Branches and bus couplers, each with the switches that stand at its ends. */
@@ -21,7 +27,13 @@ const linksOf = memo((grid) => {
   const links = grid.branches.map((branch) => ({ ...branch, switches: [] }));
   for (const each of grid.switches) {
     if (each.branch != null) links[each.branch].switches.push(each);
-    else links.push({ ...each, buses: [each.bus, each.other_bus], closed: [each.closed], switches: [] });
+    else
+      links.push({
+        ...each,
+        buses: [each.bus, each.other_bus],
+        closed: [each.closed],
+        switches: [],
+      });
   }
   return links;
 });
@@ -32,10 +44,17 @@ const placesOf = memo((busCount, edgesText, centresText) => {
   const buses =
     busCount <= MOST_BUSES
       ? [...Array(busCount).keys()]
-      : [...hopsFrom(JSON.parse(centresText), neighboursOf(busCount, edges)).keys()].slice(0, MOST_BUSES);
+      : [...hopsFrom(JSON.parse(centresText), neighboursOf(busCount, edges)).keys()].slice(
+          0,
+          MOST_BUSES,
+        );
   const index = new Map(buses.map((bus, at) => [bus, at]));
-  const inside = edges.map((ends) => ends.map((bus) => index.get(bus))).filter((ends) => !ends.includes(undefined));
-  return new Map(layOut(buses.length, inside).map(([x, y], at) => [buses[at], [x * HOP, y * HOP]]));
+  const inside = edges
+    .map((ends) => ends.map((bus) => index.get(bus)))
+    .filter((ends) => !ends.includes(undefined));
+  return new Map(
+    layOut(buses.length, inside).map(([x, y], at) => [buses[at], [x * ACROSS, y * DOWN]]),
+  );
 });
 
 /** `steps` are `{device, number, verdict}`. */
@@ -43,25 +62,39 @@ export function gridDrawing(grid, steps) {
   const links = linksOf(grid);
   const byDevice = Map.groupBy(steps, (step) => folded(step.device));
   const stepsOn = (...devices) =>
-    [...new Set(devices.flatMap(({ id, name }) => [id, name ?? id].map(folded)))].flatMap((key) => byDevice.get(key) ?? []);
+    [...new Set(devices.flatMap(({ id, name }) => [id, name ?? id].map(folded)))].flatMap(
+      (key) => byDevice.get(key) ?? [],
+    );
   const unitsAt = Map.groupBy(grid.units, (unit) => unit.bus);
   const stepsAt = (bus) => stepsOn(grid.buses[bus], ...(unitsAt.get(bus) ?? []));
 
   let centres = [];
   if (grid.buses.length > MOST_BUSES) {
-    centres = links.filter((link) => stepsOn(link, ...link.switches).length).flatMap((link) => link.buses);
+    centres = links
+      .filter((link) => stepsOn(link, ...link.switches).length)
+      .flatMap((link) => link.buses);
     centres.push(...[...grid.buses.keys()].filter((bus) => stepsAt(bus).length));
     if (!centres.length) centres = [grid.units.find((unit) => unit.role === "source").bus];
   }
-  const places = placesOf(grid.buses.length, JSON.stringify(links.map((link) => link.buses)), JSON.stringify(centres));
+  const places = placesOf(
+    grid.buses.length,
+    JSON.stringify(links.map((link) => link.buses)),
+    JSON.stringify(centres),
+  );
   const drawn = links.filter((link) => link.buses.every((bus) => places.has(bus)));
   const parallels = Map.groupBy(drawn, (link) => link.buses.toSorted().join());
   const directions = new Map([...places.keys()].map((bus) => [bus, []]));
   for (const { buses } of drawn) {
-    for (const [from, to] of [buses, buses.toReversed()]) directions.get(from).push(bearing(places.get(from), places.get(to)));
+    for (const [from, to] of [buses, buses.toReversed()])
+      directions.get(from).push(bearing(places.get(from), places.get(to)));
   }
-  const [[left, right], [top, bottom]] = [0, 1].map((axis) => extent([...places.values()].map((place) => place[axis])));
-  const [width, height] = [Math.max(right - left + 3 * MARGIN, 7 * HOP), bottom - top + 2 * MARGIN];
+  const [[left, right], [top, bottom]] = [0, 1].map((axis) =>
+    extent([...places.values()].map((place) => place[axis])),
+  );
+  const [width, height] = [
+    Math.max(right - left + 5 * MARGIN, 7 * ACROSS),
+    bottom - top + 2 * MARGIN,
+  ];
   const highest = extent(grid.buses.map((bus) => bus.kv))[1];
 
   return h(
@@ -77,72 +110,115 @@ export function gridDrawing(grid, steps) {
             !ends.some((bus) => bus.supplied) && "dead",
           ];
           const points = link.buses.toSorted().map((bus) => places.get(bus));
-          return linkDrawing(link, points, (at - (group.length - 1) / 2) * 16, look, stepsOn(link, ...link.switches));
+          return linkDrawing(
+            link,
+            points,
+            (at - (group.length - 1) / 2) * 16,
+            look,
+            stepsOn(link, ...link.switches),
+          );
         }),
       ),
       [...places].map(([bus, place]) =>
-        busDrawing(grid.buses[bus], place, directions.get(bus), unitsAt.get(bus) ?? [], stepsAt(bus)),
+        busDrawing(
+          grid.buses[bus],
+          place,
+          directions.get(bus),
+          unitsAt.get(bus) ?? [],
+          stepsAt(bus),
+        ),
       ),
     ),
     h(
       "figcaption",
-      "● supplied bus  ○ dead bus  □ open point  ⚭ transformer  ▣ source  ~ generator. Numbered signs are steps.",
-      places.size < grid.buses.length && ` Only the nearest ${places.size} of ${count(grid.buses.length)} buses are drawn.`,
+      `● supplied   ○ dead   □ open point   ▣ source   ~ generator   Numbered signs are steps. Loadings show from ${LOADED}%.`,
+      places.size < grid.buses.length &&
+        ` Only the nearest ${places.size} of ${count(grid.buses.length)} buses are drawn.`,
     ),
   );
 }
 
 const bearing = (from, to) => Math.atan2(to[1] - from[1], to[0] - from[0]);
-const marksOf = (...devices) => [...new Set(devices.flatMap((device) => device.marks))].map(words).join(", ");
+const marksOf = (...devices) =>
+  [...new Set(devices.flatMap((device) => device.marks))].map(words).join(", ");
 
 function linkDrawing(link, [from, to], offset, look, steps) {
   const angle = bearing(from, to);
   const across = [-Math.sin(angle), Math.cos(angle)];
-  const at = (share, aside = 0) => from.map((start, axis) => start + (to[axis] - start) * share + across[axis] * (offset + aside));
+  const at = (share, aside = 0) =>
+    from.map((start, axis) => start + (to[axis] - start) * share + across[axis] * (offset + aside));
   const open = link.closed.includes(false) || link.switches.some((each) => !each.closed);
+  const loading = link.loading == null ? "" : `${count(link.loading)}%`;
   const side = offset < 0 ? -1 : 1;
   const [x, y] = at(0.5, -20 * side);
   return h(
     "g.link",
     { class: [...look, open && "open", steps.length && "operated"].filter(Boolean).join(" ") },
-    h("title", `${nameOf(link)} (${link.id}), ${open ? "open" : "closed"}`),
+    h(
+      "title",
+      `${nameOf(link)} (${link.id}), ${open ? "open" : "closed"}${loading && `, loaded ${loading}`}`,
+    ),
     h("polyline", { points: [from, at(0.15), at(0.85), to].join(" ") }),
     h(
       "g",
       { transform: `translate(${at(0.5)}) rotate(${(angle * 180) / Math.PI})` },
-      link.transformer && [h("circle.hole", { cx: 6, r: 10 }), h("circle.hole", { cx: -6, r: 10 }), h("circle", { cx: 6, r: 10 })],
+      link.transformer && [
+        h("circle.hole", { cx: 6, r: 10 }),
+        h("circle.hole", { cx: -6, r: 10 }),
+        h("circle", { cx: 6, r: 10 }),
+      ],
       open && h("rect.hole", { x: link.transformer ? 22 : -6, y: -6, width: 12, height: 12 }),
     ),
-    h("text.marks", { x, y: y + 4 }, marksOf(link, ...link.switches)),
+    h(
+      "text.marks",
+      { x, y: y + 4 },
+      marksOf(link, ...link.switches),
+      link.loading >= LOADED && ` ${loading}`,
+    ),
     stepSigns(steps, at(0.5, (link.transformer ? 28 : 23) * side)),
   );
 }
 
 function busDrawing(bus, place, directions, units, steps) {
-  if (bus.internal) return null;
+  const source = units.find((unit) => unit.role === "source");
+  if (bus.internal && !source) return null;
   // The name goes in the widest gap between the bus's links.
   const sorted = directions.length ? directions.toSorted((a, b) => a - b) : [-Math.PI / 2];
   const gaps = sorted.map((angle, at) => (sorted[at + 1] ?? sorted[0] + 2 * Math.PI) - angle);
   const widest = gaps.indexOf(Math.max(...gaps));
   const [dx, dy] = [Math.cos, Math.sin].map((part) => part(sorted[widest] + gaps[widest] / 2));
   const has = (role) => units.some((unit) => unit.role === role && unit.closed);
-  const load = units.filter((unit) => unit.role === "load").reduce((sum, unit) => sum + unit.p_mw, 0);
+  const load = units
+    .filter((unit) => unit.role === "load")
+    .reduce((sum, unit) => sum + unit.p_mw, 0);
   const anchor = Math.abs(dx) < 0.3 ? "middle" : dx > 0 ? "start" : "end";
   const marks = marksOf(bus, ...units);
   return h(
     "g.bus",
     { class: !bus.supplied && "dead", transform: `translate(${place})` },
-    h("title", `${nameOf(bus)} (${bus.id}), ${number(bus.kv)} kV, ${number(load)} MW${bus.supplied ? "" : ", no supply"}`),
+    h(
+      "title",
+      `${nameOf(bus)} (${bus.id}), ${number(bus.kv)} kV, ${number(load)} MW${bus.supplied ? "" : ", no supply"}`,
+    ),
     has("source") && h("rect.hole", { x: -11, y: -11, width: 22, height: 22 }),
     h("circle", { r: has("generator") ? 9 : 6 }),
     has("generator") && h("path.wave", { d: "M-5 0q2.5-6 5 0t5 0" }),
-    h("text", { x: dx * 17, y: dy * 21 + 4, "text-anchor": anchor }, nameOf(bus), marks && h("tspan.marks", ` ${marks}`)),
+    h(
+      "text",
+      { x: dx * 18, y: dy * 22 + 5, "text-anchor": anchor },
+      nameOf(bus.internal ? source : bus),
+      marks && h("tspan.marks", ` ${marks}`),
+    ),
     stepSigns(steps, [-dx * 26, -dy * 26]),
   );
 }
 
 function stepSigns(steps, [x, y]) {
   return steps.map((step, at) =>
-    h("g.step", { transform: `translate(${x - 12 + at * 26} ${y - 12})` }, shape(step.verdict, step.number)),
+    h(
+      "g.step",
+      { transform: `translate(${x - 12 + at * 26} ${y - 12})` },
+      shape(step.verdict, step.number),
+    ),
   );
 }

@@ -27,11 +27,18 @@ export function hopsFrom(starts, neighbours) {
 export function layOut(count, edges) {
   const neighbours = neighboursOf(count, edges);
   const reached = neighbours.map((_, node) => hopsFrom([node], neighbours));
-  const apart = Math.max(Math.sqrt(count) / 1.5, ...reached.map((hops) => [...hops.values()].at(-1) / 2), 1);
-  const wanted = reached.map((hops) => Float64Array.from(neighbours, (_, to) => hops.get(to) ?? apart));
+  const apart = Math.max(
+    Math.sqrt(count) / 1.5,
+    ...reached.map((hops) => [...hops.values()].at(-1) / 2),
+    1,
+  );
+  const wanted = reached.map((hops) =>
+    Float64Array.from(neighbours, (_, to) => hops.get(to) ?? apart),
+  );
 
   // Distances from three far-flung nodes untangle the start, and a spiral parts equal ones.
-  const farthest = (score) => neighbours.reduce((best, _, at) => (score(at) > score(best) ? at : best), 0);
+  const farthest = (score) =>
+    neighbours.reduce((best, _, at) => (score(at) > score(best) ? at : best), 0);
   const west = wanted[farthest((node) => wanted[0][node])];
   const east = wanted[farthest((node) => west[node])];
   const north = wanted[farthest((node) => Math.min(west[node], east[node]))];
@@ -66,7 +73,11 @@ function levelled(points) {
   const mean = (value) => points.reduce((sum, point) => sum + value(point), 0) / points.length;
   const [cx, cy] = [mean(([x]) => x), mean(([, y]) => y)];
   const lean = mean(([x, y]) => 2 * (x - cx) * (y - cy));
-  const angle = Math.atan2(lean, mean(([x, y]) => (x - cx) ** 2 - (y - cy) ** 2)) / 2;
+  const angle =
+    Math.atan2(
+      lean,
+      mean(([x, y]) => (x - cx) ** 2 - (y - cy) ** 2),
+    ) / 2;
   const [cos, sin] = [Math.cos(angle), Math.sin(angle)];
   return points.map(([x, y]) => [(x - cx) * cos + (y - cy) * sin, (y - cy) * cos - (x - cx) * sin]);
 }

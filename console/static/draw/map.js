@@ -11,20 +11,35 @@ const MOST_LAID_OUT = 250;
 const MOST_NAMED = 400;
 const BANDS = [0.1, 0.25, 0.5, 0.75];
 const ROW = Math.sqrt(3) / 2;
-const HEXAGON = [0, 1, 2, 3, 4, 5].map((corner) => [Math.sin, Math.cos].map((part) => part((corner * Math.PI) / 3) / 2 / ROW));
+const HEXAGON = [0, 1, 2, 3, 4, 5].map((corner) =>
+  [Math.sin, Math.cos].map((part) => part((corner * Math.PI) / 3) / 2 / ROW),
+);
 const viewport = new Viewport();
 
-const shade = (risk) => (risk ? `shade-${BANDS.filter((from) => risk.probability >= from).length}` : "unknown");
+const shade = (risk) =>
+  risk ? `shade-${BANDS.filter((from) => risk.probability >= from).length}` : "unknown";
 
 export function riskMap(regions, { selected, isRaised, select }) {
-  const { shapes, box } = shapesOf(JSON.stringify(regions.map(({ name, neighbours, outline }) => [name, neighbours, outline])));
+  const { shapes, box } = shapesOf(
+    JSON.stringify(regions.map(({ name, neighbours, outline }) => [name, neighbours, outline])),
+  );
   const chosen = regions.findIndex((region) => region.name === selected);
   return h(
     "figure.map",
     viewport.draw(
       box,
       "Map of the regions by risk of an outage",
-      h("pattern", { id: "hatch", width: 9, height: 9, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" }, h("path", { d: "M4 0V9" })),
+      h(
+        "pattern",
+        {
+          id: "hatch",
+          width: 9,
+          height: 9,
+          patternUnits: "userSpaceOnUse",
+          patternTransform: "rotate(45)",
+        },
+        h("path", { d: "M4 0V9" }),
+      ),
       regions.map(({ name, risk }, at) => {
         const { path, centre, width } = shapes[at];
         const size = Math.min(17, (1.5 * width) / Math.max(name.length, 6));
@@ -47,7 +62,9 @@ export function riskMap(regions, { selected, isRaised, select }) {
     ),
     h(
       "figcaption",
-      [0, ...BANDS].map((from, band) => h("span", h("i", { class: `shade-${band}` }), `from ${percent(from)}`)),
+      [0, ...BANDS].map((from, band) =>
+        h("span", h("i", { class: `shade-${band}` }), `from ${percent(from)}`),
+      ),
       h("span", h("i.hatched"), "well above the region's usual risk"),
     ),
   );
@@ -61,9 +78,18 @@ const shapesOf = memo((text) => {
   // A few regions are not blown up to fill the screen.
   const scale = SIZE / Math.max(right - left, bottom - top, outlined ? 1e-9 : 4);
   const shapes = outlines.map((rings) => {
-    const scaled = rings.map((ring) => ring.map(([x, y]) => [(x - (left + right) / 2) * scale, (y - (top + bottom) / 2) * scale]));
-    const largest = scaled.map(measured).reduce((best, each) => (each.area > best.area ? each : best));
-    return { ...largest, path: scaled.map((ring) => `M${ring.map((point) => point.map((each) => each.toFixed(2))).join("L")}Z`).join("") };
+    const scaled = rings.map((ring) =>
+      ring.map(([x, y]) => [(x - (left + right) / 2) * scale, (y - (top + bottom) / 2) * scale]),
+    );
+    const largest = scaled
+      .map(measured)
+      .reduce((best, each) => (each.area > best.area ? each : best));
+    return {
+      ...largest,
+      path: scaled
+        .map((ring) => `M${ring.map((point) => point.map((each) => each.toFixed(2))).join("L")}Z`)
+        .join(""),
+    };
   });
   const height = (bottom - top) * scale + 20;
   return { shapes, box: [-SIZE / 2 - 10, -height / 2, SIZE + 20, height] };
@@ -92,29 +118,38 @@ function measured(ring) {
 
 function tiles(regions) {
   const index = new Map(regions.map(([name], at) => [name, at]));
-  const edges = regions.flatMap(([, others], at) => others.filter((name) => index.has(name)).map((name) => [at, index.get(name)]));
+  const edges = regions.flatMap(([, others], at) =>
+    others.filter((name) => index.has(name)).map((name) => [at, index.get(name)]),
+  );
   const cell = (column, row) => [column + (row & 1) / 2, row * ROW];
   const centres = [];
   if (edges.length && regions.length <= MOST_LAID_OUT) {
     // From the middle outwards, each region takes the free cell nearest to its place.
     const places = layOut(regions.length, edges);
-    const order = [...places.keys()].sort((a, b) => Math.hypot(...places[a]) - Math.hypot(...places[b]));
+    const order = [...places.keys()].sort(
+      (a, b) => Math.hypot(...places[a]) - Math.hypot(...places[b]),
+    );
     const span = Array.from({ length: 61 }, (_, at) => at - 30);
     const free = new Set(span.flatMap((row) => span.map((column) => cell(column, row))));
     for (const region of order) {
       const [x, y] = places[region].map((each) => each * 0.75);
       const distance = (centre) => (centre[0] - x) ** 2 + (centre[1] - y) ** 2;
-      centres[region] = [...free].reduce((best, each) => (distance(each) < distance(best) ? each : best));
+      centres[region] = [...free].reduce((best, each) =>
+        distance(each) < distance(best) ? each : best,
+      );
       free.delete(centres[region]);
     }
   } else {
     const neighbours = neighboursOf(regions.length, edges);
     const order = new Set();
     for (const region of regions.keys()) {
-      if (!order.has(region)) for (const near of hopsFrom([region], neighbours).keys()) order.add(near);
+      if (!order.has(region))
+        for (const near of hopsFrom([region], neighbours).keys()) order.add(near);
     }
     const width = Math.ceil(Math.sqrt(regions.length));
-    [...order].forEach((region, at) => (centres[region] = cell(at % width, Math.floor(at / width))));
+    [...order].forEach(
+      (region, at) => (centres[region] = cell(at % width, Math.floor(at / width))),
+    );
   }
   return centres.map(([x, y]) => [HEXAGON.map(([dx, dy]) => [x + dx, y + dy])]);
 }

@@ -14,7 +14,9 @@ export class Viewport {
   /** `box` is `[x, y, width, height]`. Styles can divide by `--zoom` to keep their size. */
   draw(box, label, ...children) {
     const size = [box[2] / this.#zoom, box[3] / this.#zoom];
-    const corner = this.#centre.map((share, axis) => box[axis] + share * box[axis + 2] - size[axis] / 2);
+    const corner = this.#centre.map(
+      (share, axis) => box[axis] + share * box[axis + 2] - size[axis] / 2,
+    );
     const drag = (event) => {
       if (!event.buttons) return;
       const pixels = event.currentTarget.getScreenCTM().a;
@@ -51,7 +53,9 @@ export class Viewport {
   #move(factor, ...shift) {
     this.#zoom = clamp(this.#zoom * factor, 1, CLOSEST);
     const margin = 0.5 / this.#zoom;
-    this.#centre = this.#centre.map((share, axis) => clamp(share + (shift[axis] ?? 0), margin, 1 - margin));
+    this.#centre = this.#centre.map((share, axis) =>
+      clamp(share + (shift[axis] ?? 0), margin, 1 - margin),
+    );
     redraw();
   }
 }

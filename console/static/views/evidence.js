@@ -19,23 +19,35 @@ let chosenEpisode = null;
 export function evidenceOf({ id, source, examples }) {
   const example = examples.find((each) => each.episode === chosenEpisode) ?? examples[0];
   if (!example) return {};
-  const resource = watch(address("alerts", { incident: id, subject: example.subject, limit: 20 }), 5, { news: true });
+  const resource = watch(
+    address("alerts", { incident: id, subject: example.subject, limit: 20 }),
+    5,
+    { news: true },
+  );
   const steps = stepsOf(resource.data, example.episode);
   const alert = steps.findLast((step) => step.state !== "cleared") ?? steps[0];
   const plots = plotsOf(steps);
-  const waiting = resource.data ? h("p.quiet", "Its alerts are no longer kept.") : unloaded(resource);
+  const waiting = resource.data
+    ? h("p.quiet", "Its alerts are no longer kept.")
+    : unloaded(resource);
   return {
     alert,
     readings:
       source === "meter"
-        ? h("section.card", h("header", h("h3.grow", "Readings around the event"), chooser(examples, example)), plots ?? (alert && h("p.quiet", "This alert carries no readings.")))
+        ? h(
+            "section.card",
+            h("header", h("h3.grow", "Readings around the event"), chooser(examples, example)),
+            plots ?? (alert && h("p.quiet", "This alert carries no readings.")),
+          )
         : null,
     evidence: card("The model's evidence", alert ? evidence(alert) : waiting),
   };
 }
 
 const stepsOf = memo((page, episode) =>
-  (page?.items ?? []).filter((alert) => alert.episode === episode).sort((a, b) => Date.parse(a.time) - Date.parse(b.time)),
+  (page?.items ?? [])
+    .filter((alert) => alert.episode === episode)
+    .sort((a, b) => Date.parse(a.time) - Date.parse(b.time)),
 );
 
 function chooser(examples, shown) {
@@ -45,28 +57,43 @@ function chooser(examples, shown) {
   }
   if (examples.length < 2) return h("span", shown.subject);
   const options = examples.map(({ episode, subject, kind }) =>
-    h("option", { key: episode, value: episode, selected: episode === shown.episode }, `${subject}, ${words(kind)}`),
+    h("option", { key: episode, value: episode }, `${subject}, ${words(kind)}`),
   );
-  return h("select", { "aria-label": "Whose readings", onchange }, options);
+  return h("select", { "aria-label": "Whose readings", value: shown.episode, onchange }, options);
 }
 
 /** Each step of an episode carries the readings that led to it. Between them there may be a gap. */
 const plotsOf = memo((steps) => {
   const readings = new Map();
-  for (const { evidence: { window } } of steps.filter((step) => step.evidence.window)) {
+  for (const {
+    evidence: { window },
+  } of steps.filter((step) => step.evidence.window)) {
     const times = window.time.map((time) => new Date(time).getTime());
-    if (readings.size && !times.some((time) => readings.has(time))) readings.set(times[0] - 1, () => null);
+    if (readings.size && !times.some((time) => readings.has(time)))
+      readings.set(times[0] - 1, () => null);
     times.forEach((time, at) => readings.set(time, (field) => window[field]?.[at]));
   }
   if (!readings.size) return null;
   const ordered = [...readings].sort((a, b) => a[0] - b[0]);
   const [first, cleared] = [steps[0], steps.find((step) => step.state === "cleared")];
-  const marks = [{ x: Date.parse(first.onset), name: "onset" }, ...(cleared ? [{ x: Date.parse(cleared.time), name: "cleared" }] : [])];
+  const marks = [
+    { x: Date.parse(first.onset), name: "onset" },
+    ...(cleared ? [{ x: Date.parse(cleared.time), name: "cleared" }] : []),
+  ];
   return Object.entries(PLOTS).map(([title, fields]) => {
-    const series = Object.entries(fields).map(([field, name]) => ({ name, points: ordered.map(([time, read]) => [time, read(field)]) }));
+    const series = Object.entries(fields).map(([field, name]) => ({
+      name,
+      points: ordered.map(([time, read]) => [time, read(field)]),
+    }));
     const band = fields.ua && first.evidence.voltage_limits;
     if (fields.i_residual && first.kind !== "leakage") return null;
-    return chart({ title: band ? `${title}; the shaded band is normal` : title, series, band, marks, range: band ? [] : [0] });
+    return chart({
+      title: band ? `${title}; the shaded band is normal` : title,
+      series,
+      band,
+      marks,
+      range: band ? [] : [0],
+    });
   });
 });
 
@@ -74,24 +101,63 @@ function evidence({ source, subject, confidence, model, evidence: given }) {
   const reasons = given.reasons ?? [];
   const sentences = reasons.filter((reason) => typeof reason === "string");
   const weights = [
-    ...Object.entries(given.strongest_features ?? {}).map(([feature, contribution]) => ({ feature, contribution, value: given.features?.[feature] })),
+    ...Object.entries(given.strongest_features ?? {}).map(([feature, contribution]) => ({
+      feature,
+      contribution,
+      value: given.features?.[feature],
+    })),
     ...reasons.filter((reason) => reason.feature),
   ];
   const heaviest = Math.max(...weights.map(({ contribution }) => Math.abs(contribution)));
-  const rest = { ...Object.fromEntries(Object.entries(given).filter(([name]) => !DRAWN.includes(name))), ...given.features };
+  const rest = {
+    ...Object.fromEntries(Object.entries(given).filter(([name]) => !DRAWN.includes(name))),
+    ...given.features,
+  };
   return [
     h("p", capital(plain(given.summary))),
-    source !== "system" && facts([["Confidence", percent(confidence)], ["Decided by", given.decided_by], ["Model", `${model.name} ${model.version}`]]),
+    source !== "system" &&
+      facts([
+        ["Confidence", percent(confidence)],
+        ["Decided by", given.decided_by],
+        ["Model", `${model.name} ${model.version}`],
+      ]),
     sentences.length > 1 && sentences.slice(1).map((sentence) => h("p", sentence)),
-    given.grid_id && h("a", { href: link("switching", given.grid_id, subject) }, "See it on the grid"),
+    given.grid_id &&
+      h("a", { href: link("switching", given.grid_id, subject) }, "See it on the grid"),
     source === "outage" && h("a", { href: link("regions", subject) }, "See it on the map"),
-    given.probabilities && h("figure", h("figcaption", "Chances"), bars(Object.entries(given.probabilities).slice(0, 4).map(([name, share]) => [words(name), share]))),
+    given.probabilities &&
+      h(
+        "figure",
+        h("figcaption", "Chances"),
+        bars(
+          Object.entries(given.probabilities)
+            .slice(0, 4)
+            .map(([name, share]) => [words(name), share]),
+        ),
+      ),
     weights.length > 0 &&
       h(
         "figure",
         h("figcaption", "What weighed most"),
-        bars(weights.map(({ feature, value, contribution }) => [`${words(feature)}: ${plain(value)}`, Math.abs(contribution) / heaviest, `${contribution > 0 ? "+" : ""}${number(contribution)}`])),
+        bars(
+          weights.map(({ feature, value, contribution }) => [
+            `${words(feature)}: ${plain(value)}`,
+            Math.abs(contribution) / heaviest,
+            `${contribution > 0 ? "+" : ""}${number(contribution)}`,
+          ]),
+        ),
       ),
-    h("details", h("summary", "All the evidence"), table(["Name", "Value"], Object.entries(rest).map(([name, value]) => [name, words(name), h("span.free", plain(value))]))),
+    h(
+      "details",
+      h("summary", "All the evidence"),
+      table(
+        ["Name", "Value"],
+        Object.entries(rest).map(([name, value]) => [
+          name,
+          words(name),
+          h("span.free", plain(value)),
+        ]),
+      ),
+    ),
   ];
 }

@@ -4,14 +4,15 @@ import { address, request } from "../api.js";
 import { h } from "../dom.js";
 import { capital, count, moment } from "../format.js";
 import { redraw, watch } from "../live.js";
-import { Steady, button, empty, link, row, symbol, unloaded } from "../widgets.js";
+import { Steady, button, empty, link, pin, row, symbol, unloaded } from "../widgets.js";
 import { incidentDetail, standing } from "./incident.js";
 
 const PRIORITIES = ["critical", "high", "medium", "low"];
 const ACTIVE = ["unacknowledged", "acknowledged"];
 const [ROWS, MOST_ROWS] = [50, 500];
 
-const byPriority = (...states) => PRIORITIES.map((priority) => ({ state: states, priority: [priority] }));
+const byPriority = (...states) =>
+  PRIORITIES.map((priority) => ({ state: states, priority: [priority] }));
 /** Each tab's queries, in the order shown. Acknowledging moves no row of the first. */
 const TABS = {
   open: [...byPriority(...ACTIVE), ...byPriority("returned")],
@@ -30,7 +31,9 @@ const COUNTS = address("incident-counts");
 let [tab, most, steady] = ["open", ROWS, new Steady()];
 
 function counted(counts, { state, priority }) {
-  return state.flatMap((each) => priority.map((level) => counts[each]?.[level] ?? 0)).reduce((a, b) => a + b);
+  return state
+    .flatMap((each) => priority.map((level) => counts[each]?.[level] ?? 0))
+    .reduce((a, b) => a + b);
 }
 
 /** The active incidents of each priority, for the top of every view and the window's title. */
@@ -39,10 +42,24 @@ export function tally() {
   if (!counts) return null;
   const waiting = counted(counts, { state: ["unacknowledged", "returned"], priority: PRIORITIES });
   const levels = PRIORITIES.map((level) => {
-    const [active, unseen] = [ACTIVE, ["unacknowledged"]].map((state) => counted(counts, { state, priority: [level] }));
-    return h("span", { title: `${level}: ${active} active, ${unseen} unacknowledged` }, symbol(level, { hollow: !unseen }), count(active));
+    const [active, unseen] = [ACTIVE, ["unacknowledged"]].map((state) =>
+      counted(counts, { state, priority: [level] }),
+    );
+    return h(
+      "span",
+      { title: `${level}: ${active} active, ${unseen} unacknowledged` },
+      symbol(level, { hollow: !unseen }),
+      `× ${count(active)}`,
+    );
   });
-  return { title: waiting ? `(${count(waiting)}) ` : "", element: h("a.tally", { href: link("incidents") }, levels) };
+  return {
+    title: waiting ? `(${count(waiting)}) ` : "",
+    element: h(
+      "a.tally",
+      { href: link("incidents"), title: "Active incidents by priority" },
+      levels,
+    ),
+  };
 }
 
 async function mostUrgent(queries, wanted) {
@@ -55,43 +72,65 @@ async function mostUrgent(queries, wanted) {
     return there && limit > 0 ? gather(query, limit) : [];
   });
   // One that changed between two requests is in both answers.
-  const found = new Map((await Promise.all(pages)).flat().map((incident) => [incident.id, incident]));
+  const found = new Map(
+    (await Promise.all(pages)).flat().map((incident) => [incident.id, incident]),
+  );
   return { total, incidents: [...found.values()] };
 }
 
 /** A page can be short and yet not be the last. */
 async function gather(query, limit) {
   const { items, next } = await request("GET", address("incidents", { ...query, limit }));
-  return next && items.length < limit ? [...items, ...(await gather({ ...query, cursor: next }, limit - items.length))] : items;
+  return next && items.length < limit
+    ? [...items, ...(await gather({ ...query, cursor: next }, limit - items.length))]
+    : items;
 }
 
 export function incidentsView(selected) {
-  const resource = watch(`incidents ${tab}`, 5, { news: true, read: () => mostUrgent(TABS[tab], most) });
+  const resource = watch(`incidents ${tab}`, 5, {
+    news: true,
+    read: () => mostUrgent(TABS[tab], most),
+  });
   const { total = 0, incidents = [] } = resource.data ?? {};
   const listed = steady.order(incidents, (incident) => incident.id);
-  // The choice goes in the address, so that a newcomer never takes the place of what is being read.
-  if (!selected && listed.length) history.replaceState(null, "", link("incidents", (selected = listed[0].id)));
+  if (listed.length) selected ??= pin("incidents", listed[0].id);
+  const current = listed.find((incident) => incident.id === selected);
   function showMore() {
     [most, resource.askedAt] = [Math.min(most + ROWS, MOST_ROWS), -Infinity];
   }
   return [
     h(
       "section.list",
-      h("header", h("div.tabs", { role: "group", "aria-label": "Which incidents" }, Object.keys(TABS).map(tabButton))),
+      h(
+        "header",
+        h(
+          "div.tabs",
+          { role: "group", "aria-label": "Which incidents" },
+          Object.keys(TABS).map(tabButton),
+        ),
+      ),
       h(
         "div.rows",
         { key: tab, ...steady.handlers },
-        listed.map((incident) => entry(incident, incident.id === selected, listed.every(({ id }) => id !== selected))),
+        listed.map((incident) => entry(incident, incident.id === selected, !current)),
         !listed.length && (resource.data ? empty(NOTHING[tab]) : unloaded(resource)),
         total > most && most < MOST_ROWS && h("p.more", button("Show more", showMore)),
       ),
       h(
         "footer",
-        total > most ? `${count(incidents.length)} of ${count(total)} shown` : `${count(total)} ${tab}`,
+        total > most
+          ? `${count(incidents.length)} of ${count(total)} shown`
+          : `${count(total)} ${tab}`,
         steady.held && h("strong", " · order held under the pointer"),
       ),
     ),
-    h("section.detail", { key: selected }, selected ? incidentDetail(selected) : empty("No incident chosen", "One opens here with its readings and evidence.")),
+    h(
+      "section.detail",
+      { key: selected },
+      selected
+        ? incidentDetail(selected, current)
+        : empty("No incident chosen", "One opens here with its readings and evidence."),
+    ),
   ];
 }
 
@@ -112,6 +151,14 @@ function entry(incident, selected, noneSelected) {
     { class: gone ? "gone" : !unseen && "seen", title, ...(noneSelected && { tabindex: 0 }) },
     symbol(priority, { hollow: !active || gone }),
     h("span.text", h("strong", title), h("span.quiet", incident.summary)),
-    h("span.text.end", h("span", { class: unseen && !gone && "tag strong" }, gone ? "left this list" : standing(incident)), h("span.quiet", moment(onset))),
+    h(
+      "span.text.end",
+      h(
+        "span",
+        { class: unseen && !gone && "tag strong" },
+        gone ? "left this list" : standing(incident),
+      ),
+      h("span.quiet", moment(onset)),
+    ),
   );
 }

@@ -5,7 +5,19 @@ import { h } from "../dom.js";
 import { chart } from "../draw/chart.js";
 import { capital, count, moment, number, percent, plural, words } from "../format.js";
 import { redraw, send, tell, watch } from "../live.js";
-import { bars, button, card, empty, facts, form, link, isOperator, row, table, unloaded } from "../widgets.js";
+import {
+  bars,
+  button,
+  card,
+  empty,
+  facts,
+  form,
+  link,
+  isOperator,
+  row,
+  table,
+  unloaded,
+} from "../widgets.js";
 
 const MOST_ROWS = 12;
 /** The decision that waits for the operator's second press. It names a version, which cannot shift. */
@@ -17,11 +29,28 @@ export function modelsView(selected) {
   const resource = watch(address("models"), 2);
   const models = resource.data;
   if (!models) return unloaded(resource);
-  if (!models.length) return empty("No models yet", "They are listed once a worker runs with learning enabled.");
+  if (!models.length)
+    return empty("No models yet", "They are listed once a worker runs with learning enabled.");
   const chosen = models.find((model) => model.name === selected) ?? models[0];
   return [
-    h("section.list", h("header", h("h2", "Models")), h("div.rows", models.map((model) => entry(model, model === chosen)))),
-    h("section.detail", { key: chosen.name }, heading(chosen), quality(chosen), candidates(chosen), versions(chosen), history(chosen), confirmation(chosen)),
+    h(
+      "section.list",
+      h("header", h("h2", "Models")),
+      h(
+        "div.rows",
+        models.map((model) => entry(model, model === chosen)),
+      ),
+    ),
+    h(
+      "section.detail",
+      { key: chosen.name },
+      heading(chosen),
+      quality(chosen),
+      candidates(chosen),
+      versions(chosen),
+      history(chosen),
+      confirmation(chosen),
+    ),
   ];
 }
 
@@ -32,7 +61,11 @@ function entry({ name, serving, quality: scores, labels, candidates: rivals }, s
     {},
     h("span.text", h("strong", name), h("span.quiet", `version ${serving}`)),
     rivals.some((each) => each.ready) && h("span.tag.strong", "to approve"),
-    h("span.text.end", h("span", scores ? `${percent(scores.accuracy)} right` : "not measured"), h("span.quiet", plural(labels.learned, "label"))),
+    h(
+      "span.text.end",
+      h("span", scores ? `${percent(scores.accuracy)} right` : "not measured"),
+      h("span.quiet", plural(labels.learned, "label")),
+    ),
   );
 }
 
@@ -46,29 +79,52 @@ function heading({ name, serving, promotion, labels, drifts }) {
       ["Promotion", promotion === "approval" ? "on approval" : "automatic"],
       ["Labels learned", count(labels.learned)],
       ["Corrected", labels.corrected > 0 && count(labels.corrected)],
-      ["Taken back", labels.withdrawn + labels.undone > 0 && count(labels.withdrawn + labels.undone)],
-      ["Drift", drift ? `errors ${percent(drift.error_before)} → ${percent(drift.error_after)} at ${moment(drift.time)}` : "none seen"],
+      [
+        "Taken back",
+        labels.withdrawn + labels.undone > 0 && count(labels.withdrawn + labels.undone),
+      ],
+      [
+        "Drift",
+        drift
+          ? `errors ${percent(drift.error_before)} → ${percent(drift.error_after)} at ${moment(drift.time)}`
+          : "none seen",
+      ],
     ]),
   );
 }
 
 function quality({ quality: now, history: past, drifts, log, labels }) {
-  if (!now) return card("Rolling quality", empty("No labels yet", "Confirm or correct incidents, or publish labels."));
+  if (!now)
+    return card(
+      "Rolling quality",
+      empty("No labels yet", "Confirm or correct incidents, or publish labels."),
+    );
   const points = [...past.filter((each) => each.time !== now.time), now];
-  const series = Object.entries({ accuracy: "Accuracy", macro_f1: "Macro-F1", auc: "AUC" }).map(([field, name]) => ({
-    name,
-    points: points.map((each) => [Date.parse(each.time), each[field]]),
-  }));
+  const series = Object.entries({ accuracy: "Accuracy", macro_f1: "Macro-F1", auc: "AUC" }).map(
+    ([field, name]) => ({
+      name,
+      points: points.map((each) => [Date.parse(each.time), each[field]]),
+    }),
+  );
   const marks = [
     ...drifts.slice(-1).map(({ time }) => ({ x: Date.parse(time), name: "drift" })),
     ...log.slice(-1).map(({ time, action }) => ({ x: Date.parse(time), name: action })),
   ].sort((a, b) => a.x - b.x);
-  const recalls = Object.entries(now.recalls).map(([name, share]) => [`${words(name)} (${count(labels.by_class[name] ?? 0)})`, share]);
+  const recalls = Object.entries(now.recalls).map(([name, share]) => [
+    `${words(name)} (${count(labels.by_class[name] ?? 0)})`,
+    share,
+  ]);
   return card(
     "Rolling quality",
     h(
       "div.columns.wide-left",
-      chart({ title: `On the latest ${plural(now.labels, "label")}, each scored before it was learned`, series, marks, range: [0, 1], height: 190 }),
+      chart({
+        title: `On the latest ${plural(now.labels, "label")}, each scored before it was learned`,
+        series,
+        marks,
+        range: [0, 1],
+        height: 190,
+      }),
       h("figure", h("figcaption", "Recall by class (labels learned)"), bars(recalls)),
     ),
   );
@@ -88,14 +144,22 @@ function candidates(model) {
     version,
     [h("strong", version), h("div.quiet", method)],
     count(evidence?.labels ?? 0),
-    evidence ? `${percent(evidence.candidate.accuracy)} vs ${percent(evidence.serving.accuracy)}` : "–",
+    evidence
+      ? `${percent(evidence.candidate.accuracy)} vs ${percent(evidence.serving.accuracy)}`
+      : "–",
     ready
       ? h("span.tag.strong", "passed")
-      : (evidence?.objection ?? (evidence ? `evidence ${number(evidence.e_value)} of ${number(evidence.needed)} needed` : "not begun")),
+      : (evidence?.objection ??
+        (evidence
+          ? `evidence ${number(evidence.e_value)} of ${number(evidence.needed)} needed`
+          : "not begun")),
     decide(model, "promote", version, "Promote"),
   ]);
   const headings = ["Version", "#Tried on", "#Right, vs serving", "Trial", "#"];
-  return card("Candidates", rows.length ? table(headings, rows) : h("p.quiet", "None. One is made as labels come in."));
+  return card(
+    "Candidates",
+    rows.length ? table(headings, rows) : h("p.quiet", "None. One is made as labels come in."),
+  );
 }
 
 function versions(model) {
@@ -115,7 +179,13 @@ function versions(model) {
 }
 
 function history({ log }) {
-  const rows = latest(log).map(({ action, version, time, by, reason }) => [undefined, time ? moment(time) : "–", by, `${capital(action)}: ${version}`, reason]);
+  const rows = latest(log).map(({ action, version, time, by, reason }) => [
+    undefined,
+    time ? moment(time) : "–",
+    by,
+    `${capital(action)}: ${version}`,
+    reason,
+  ]);
   return card("Record", table(["When", "Who", "What", "Why"], rows));
 }
 
@@ -137,7 +207,12 @@ function confirmation(model) {
     { class: "confirmation card controls" },
     submit,
     h("strong", `${label} ${version}? It replaces ${model.serving} on every worker.`),
-    h("input.grow", { name: "reason", placeholder: "Reason, for the record", "aria-label": "Reason", maxlength: 1000 }),
+    h("input.grow", {
+      name: "reason",
+      placeholder: "Reason, for the record",
+      "aria-label": "Reason",
+      maxlength: 1000,
+    }),
     h("button.primary", "Yes, do it"),
     button("Cancel", close),
   );

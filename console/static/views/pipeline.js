@@ -25,8 +25,13 @@ export function pipelineView() {
   const { kafka, redis, status } = pipeline;
   const shards = status?.shards ?? [];
   if (status && samples.at(-1)?.now !== status.now) {
-    const jobs = new Map([...Map.groupBy(shards, (shard) => shard.job)].map(([job, own]) => [job, totals(own)]));
-    samples = [...samples.filter((each) => each.now > status.now - KEPT_SECONDS), { now: status.now, jobs }];
+    const jobs = new Map(
+      [...Map.groupBy(shards, (shard) => shard.job)].map(([job, own]) => [job, totals(own)]),
+    );
+    samples = [
+      ...samples.filter((each) => each.now > status.now - KEPT_SECONDS),
+      { now: status.now, jobs },
+    ];
   }
   const served = shards.filter((shard) => shard.owner).length;
   const behind = Math.max(0, ...shards.map((shard) => shard.lag_seconds));
@@ -39,14 +44,23 @@ export function pipelineView() {
       tile("Workers", count(status?.workers.length), !status?.workers.length),
       tile("Shards served", `${served} of ${shards.length}`, served < shards.length),
       tile("Behind by", served ? duration(behind) : "–"),
-      tile("Dead letters", count(sum(shards.flatMap((shard) => Object.values(shard.dead_letters))))),
+      tile(
+        "Dead letters",
+        count(sum(shards.flatMap((shard) => Object.values(shard.dead_letters)))),
+      ),
     ),
-    card("Jobs", shards.length ? h("div.columns.wide-left", jobTable(status.now), throughput()) : empty("No worker has reported yet")),
+    card(
+      "Jobs",
+      shards.length
+        ? h("div.columns.wide-left", jobTable(status.now), throughput())
+        : empty("No worker has reported yet"),
+    ),
     deadLetters(),
   );
 }
 
-const tile = (name, value, abnormal) => h("div.card.tile", h("span.quiet", name), h("strong", abnormal && symbol("critical"), value));
+const tile = (name, value, abnormal) =>
+  h("div.card.tile", h("span.quiet", name), h("strong", abnormal && symbol("critical"), value));
 
 function totals(shards) {
   const all = (value) => shards.map(value).filter((each) => each != null);
@@ -57,15 +71,20 @@ function totals(shards) {
     lag: sum(all((shard) => shard.lag)),
     lastEvent: Math.max(...all((shard) => shard.last_event)),
     snapshot: Math.min(...all((shard) => shard.snapshot)),
-    latencies: shards[0].latency_counts.map((_, bucket) => sum(all((shard) => shard.latency_counts[bucket]))),
+    latencies: shards[0].latency_counts.map((_, bucket) =>
+      sum(all((shard) => shard.latency_counts[bucket])),
+    ),
   };
 }
 
 /** Events a second up to this sample, of one job or of all. */
 function rate(sample, job) {
   const earlier = samples.find((each) => each.now >= sample.now - RATE_SECONDS);
-  const events = ({ jobs }) => sum([...jobs].map(([name, own]) => (!job || name === job ? own.events : 0)));
-  return earlier === sample ? null : Math.max(events(sample) - events(earlier), 0) / (sample.now - earlier.now);
+  const events = ({ jobs }) =>
+    sum([...jobs].map(([name, own]) => (!job || name === job ? own.events : 0)));
+  return earlier === sample
+    ? null
+    : Math.max(events(sample) - events(earlier), 0) / (sample.now - earlier.now);
 }
 
 function slowest(counts) {
@@ -89,12 +108,29 @@ function jobTable(now) {
     age(own.lastEvent),
     age(own.snapshot),
   ]);
-  return table(["Job", "#Shards", "#Events", "#Per second", "#Unread", "#Latency, 99%", "#Quiet for", "#Snapshot age"], rows);
+  return table(
+    [
+      "Job",
+      "#Shards",
+      "#Events",
+      "#Per second",
+      "#Unread",
+      "#Latency, 99%",
+      "#Quiet for",
+      "#Snapshot age",
+    ],
+    rows,
+  );
 }
 
 function throughput() {
   const points = samples.map((sample) => [sample.now * 1000, rate(sample)]);
-  return chart({ title: "Events a second, while this view is open", series: [{ name: "All jobs", points }], range: [0], height: 300 });
+  return chart({
+    title: "Events a second, while this view is open",
+    series: [{ name: "All jobs", points }],
+    range: [0],
+    height: 300,
+  });
 }
 
 function deadLetters() {
@@ -107,22 +143,36 @@ function deadLetters() {
       [letter.topic, h("div.quiet", `partition ${letter.partition}, offset ${letter.offset}`)],
       h("strong", words(letter.reason)),
       h("details", h("summary", letter.detail), h("pre", payloadOf(letter))),
-      isOperator() && button(redriven.has(letter.id) ? "Sent again" : "Send again", () => redrive(letter), { disabled: redriven.has(letter.id) }),
+      isOperator() &&
+        button(redriven.has(letter.id) ? "Sent again" : "Send again", () => redrive(letter), {
+          disabled: redriven.has(letter.id),
+        }),
     ]);
   return card(
     "Dead letters",
-    rows.length ? h("div", steady.handlers, table(["From", "Reason", "Detail and payload", "#"], rows)) : h("p.quiet", "None: every record was usable."),
+    rows.length
+      ? h("div", steady.handlers, table(["From", "Reason", "Detail and payload", "#"], rows))
+      : h("p.quiet", "None: every record was usable."),
     rows.length >= MOST_LETTERS && h("p.more", `The latest ${MOST_LETTERS} are listed.`),
   );
 }
 
 function payloadOf({ payload }) {
-  const bytes = Uint8Array.from(atob(payload.slice(0, MOST_PAYLOAD)), (letter) => letter.charCodeAt(0));
+  const bytes = Uint8Array.from(atob(payload.slice(0, MOST_PAYLOAD)), (letter) =>
+    letter.charCodeAt(0),
+  );
   return new TextDecoder().decode(bytes) + (payload.length > MOST_PAYLOAD ? "…" : "");
 }
 
 async function redrive({ id, topic }) {
   redriven.add(id);
-  if (!(await send(`dead-letters/${encodeURIComponent(id)}/redrive`, undefined, `Sent again to ${topic}.`))) redriven.delete(id);
+  if (
+    !(await send(
+      `dead-letters/${encodeURIComponent(id)}/redrive`,
+      undefined,
+      `Sent again to ${topic}.`,
+    ))
+  )
+    redriven.delete(id);
   redraw();
 }

@@ -5,7 +5,7 @@ import { h, memo } from "../dom.js";
 import { riskMap } from "../draw/map.js";
 import { capital, count, moment, percent, plural } from "../format.js";
 import { watch } from "../live.js";
-import { Steady, empty, facts, link, row, unloaded } from "../widgets.js";
+import { Steady, empty, facts, link, pin, row, unloaded } from "../widgets.js";
 
 const MOST_LISTED = 100;
 // The odds and the least risk at which the service raises an alert.
@@ -13,7 +13,8 @@ const [RAISED_ODDS, LEAST_RISK] = [3, 0.1];
 const steady = new Steady();
 
 const odds = (share) => share / (1 - share);
-const isRaised = (risk) => risk?.probability >= LEAST_RISK && odds(risk.probability) >= RAISED_ODDS * odds(risk.usual);
+const isRaised = (risk) =>
+  risk?.probability >= LEAST_RISK && odds(risk.probability) >= RAISED_ODDS * odds(risk.usual);
 const chance = (region) => region.risk?.probability ?? -1;
 const ranked = memo((regions) => regions.toSorted((a, b) => chance(b) - chance(a)));
 const select = (name) => (location.hash = link("regions", name));
@@ -23,8 +24,10 @@ export function regionsView(selected) {
   const resource = watch(address("regions"), 2);
   const regions = resource.data;
   if (!regions) return unloaded(resource);
-  if (!regions.length) return empty("No regions yet", "Publish a map of regions, and weather forecasts for them.");
+  if (!regions.length)
+    return empty("No regions yet", "Publish a map of regions, and weather forecasts for them.");
   const listed = steady.order(ranked(regions).slice(0, MOST_LISTED), (region) => region.name);
+  selected ??= pin("regions", listed[0].name);
   const chosen = regions.find((region) => region.name === selected) ?? listed[0];
   return [
     h(
@@ -38,7 +41,11 @@ export function regionsView(selected) {
             link("regions", name),
             name === chosen.name,
             {},
-            h("span.text", h("strong", name), h("span.quiet", risk ? `usually ${percent(risk.usual)}` : "no forecast")),
+            h(
+              "span.text",
+              h("strong", name),
+              h("span.quiet", risk ? `usually ${percent(risk.usual)}` : "no forecast"),
+            ),
             isRaised(risk) && h("span.tag.strong", "raised"),
             h("span.bar", { "--share": risk?.probability ?? 0 }),
             h("strong.number", percent(risk?.probability)),
@@ -59,9 +66,16 @@ function about({ name, population, neighbours, risk }) {
     h("p", risk ? capital(risk.summary) : "No forecast has come for this region."),
     facts([
       ["Forecast issued", risk && moment(risk.time)],
-      ["Covers", risk && (risk.lead_hours ? `24 h, from ${count(risk.lead_hours)} h later` : "the next 24 h")],
+      [
+        "Covers",
+        risk &&
+          (risk.lead_hours ? `24 h, from ${count(risk.lead_hours)} h later` : "the next 24 h"),
+      ],
       ["Population", population && count(population)],
-      ["Track record", labelled > 0 && `${percent(mean)} forecast, ${percent(share)} came, of ${count(labelled)}`],
+      [
+        "Track record",
+        labelled > 0 && `${percent(mean)} forecast, ${percent(share)} came, of ${count(labelled)}`,
+      ],
       ["Neighbours", neighbours.join(", ")],
     ]),
   );

@@ -3,12 +3,12 @@
 import { h, memo } from "../dom.js";
 import { devicesOf } from "../draw/grid.js";
 import { words } from "../format.js";
-import { drawNow, redraw } from "../live.js";
+import { drawNow, live, redraw } from "../live.js";
 import { button, form } from "../widgets.js";
 
 const MOST_STEPS = 100;
 const MOST_SUGGESTIONS = 5000;
-const CUTS = { cuts_load_mw: "MW of load meant to be cut", cuts_generation_mw: "MW of generation" };
+const CUTS = { cuts_load_mw: "Load to cut, MW", cuts_generation_mw: "Generation to cut, MW" };
 /** The numbers that each operation takes. */
 const OPERATIONS = {
   open: CUTS,
@@ -27,9 +27,14 @@ const blank = () => ({ key: made++, operation: "open", state: STATES[0] });
 const draft = { name: "", steps: [blank()] };
 
 const suggestions = memo((grid) => {
-  const byName = Map.groupBy(devicesOf(grid).slice(0, MOST_SUGGESTIONS), (device) => device.name || device.id);
+  const byName = Map.groupBy(
+    devicesOf(grid).slice(0, MOST_SUGGESTIONS),
+    (device) => device.name || device.id,
+  );
   const options = [...byName].flatMap(([name, devices]) =>
-    devices.map(({ id }) => h("option", devices.length > 1 ? { value: id, label: name } : { value: name, label: id })),
+    devices.map(({ id }) =>
+      h("option", devices.length > 1 ? { value: id, label: name } : { value: name, label: id }),
+    ),
   );
   return h("datalist", { id: "devices" }, options);
 });
@@ -40,7 +45,12 @@ export function sheetForm(grid, assess) {
     drawNow();
     [...document.querySelectorAll(".sheet input[list]")].at(-1).focus();
   }
-  const submit = () => assess({ command_id: draft.name.trim() || undefined, steps: draft.steps.map(asStep) });
+  // A sheet replaces its namesake, so one person's unnamed tries do not pile up.
+  const submit = () =>
+    assess({
+      command_id: draft.name.trim() || `Draft by ${live.session.name}`,
+      steps: draft.steps.map(asStep),
+    });
   return form(
     { class: "sheet card" },
     submit,
@@ -67,7 +77,8 @@ function asStep(step) {
   };
 }
 
-const mayParallel = ({ operation, state }) => operation === "close" || (operation === "set_state" && state === "running");
+const mayParallel = ({ operation, state }) =>
+  operation === "close" || (operation === "set_state" && state === "running");
 
 function bound(record, field, label) {
   function oninput({ target }) {
@@ -79,11 +90,17 @@ function bound(record, field, label) {
 
 function stepFields(step, at) {
   const choice = (field, label, options) =>
-    h("select", bound(step, field, label), options.map((value) => h("option", { value, selected: value === step[field] }, words(value))));
-  const replaceWith = (start, length, ...steps) => () => {
-    draft.steps.splice(start, length, ...steps);
-    redraw();
-  };
+    h(
+      "select",
+      bound(step, field, label),
+      options.map((value) => h("option", { value }, words(value))),
+    );
+  const replaceWith =
+    (start, length, ...steps) =>
+    () => {
+      draft.steps.splice(start, length, ...steps);
+      redraw();
+    };
   const approve = ({ target }) => (step.approved = target.checked);
   return h(
     "div.controls",
@@ -92,10 +109,20 @@ function stepFields(step, at) {
     h("input", { ...bound(step, "device", "Device"), list: "devices", required: true }),
     choice("operation", "Operation", Object.keys(OPERATIONS)),
     step.operation === "set_state" && choice("state", "State", STATES),
-    Object.entries(OPERATIONS[step.operation]).map(([field, label]) => h("input", { ...bound(step, field, label), type: "number", step: "any" })),
-    mayParallel(step) && h("label", h("input", { type: "checkbox", checked: step.approved, onchange: approve }), "Paralleling is approved"),
+    Object.entries(OPERATIONS[step.operation]).map(([field, label]) =>
+      h("input", { ...bound(step, field, label), type: "number", step: "any" }),
+    ),
+    mayParallel(step) &&
+      h(
+        "label",
+        h("input", { type: "checkbox", checked: step.approved, onchange: approve }),
+        "Paralleling is approved",
+      ),
     h("span.spacer"),
-    button("↑", replaceWith(at - 1, 2, step, draft.steps[at - 1]), { "aria-label": "Move up", disabled: !at }),
+    button("↑", replaceWith(at - 1, 2, step, draft.steps[at - 1]), {
+      "aria-label": "Move up",
+      disabled: !at,
+    }),
     button("✕", replaceWith(at, 1), { "aria-label": "Remove", disabled: draft.steps.length === 1 }),
   );
 }
