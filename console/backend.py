@@ -6,12 +6,14 @@ from typing import Any, TypeVar
 
 from redis import RedisError
 
+from gridwarden.agents.learning.catalog import job_name
 from gridwarden.console.documents import Heartbeat, now
 from gridwarden.console.lanes import KAFKA_SECONDS, Lane
 from gridwarden.console.metrics import Traffic
 from gridwarden.console.streaming import Seats
 from gridwarden.console.users import Users
 from gridwarden.events.errors import UnreachableError
+from gridwarden.events.learning import TASKS
 from gridwarden.streams.cluster import Cluster
 from gridwarden.streams.outages import Outage
 from gridwarden.streams.settings import Settings
@@ -89,6 +91,10 @@ class Backend:
             self.status = await self.read(read_status)
         except UnreachableError:
             self.status = None
+        if self.status and not self.settings.learning.enabled:
+            # The learners' last reports stay behind when learning is switched off.
+            learners = set(map(job_name, TASKS))
+            self.status.shards = [each for each in self.status.shards if each.job not in learners]
 
     async def look_at_kafka(self) -> None:
         try:
