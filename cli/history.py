@@ -1,5 +1,6 @@
 """The history that a command was given: files, a recording, or a range of the topics."""
 
+import base64
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -13,8 +14,9 @@ from gridwarden.agents.replay import Replay, Results
 from gridwarden.cli.loading import Counts, Feed, open_feed
 from gridwarden.cli.printing import Progress
 from gridwarden.cli.sources import Sources, span_of
-from gridwarden.events.columns import Rejection
+from gridwarden.events.columns import Rejection, to_events
 from gridwarden.events.errors import InputError
+from gridwarden.events.learning import Label
 from gridwarden.streams.settings import Settings
 from gridwarden.streams.topics import GRIDS, LABELS, STREAMS
 
@@ -29,32 +31,45 @@ Reject = Callable[[str, Iterable[Rejection]], None]
 class History:
     streams: list[str]
     total: int
-    """How many events the batches hold."""
     counts: dict[str, Counts]
-    read: Callable[[], Iterable[tuple[Batch, Reject]]]
-    """May be called again."""
+    read: Callable[[], Iterable[tuple[Batch, Reject, int]]]
+    """Gives batches with their parts of `total`. May be called again."""
     served: Callable[[Collection[str]], "Served | None"] = lambda replaced: None
     """The versions that served live, but for the models named."""
     repeated: Counter[str] = field(default_factory=Counter)
+    _unjoined: dict[Label, tuple[str, str]] = field(default_factory=dict)
 
     def batches(self, doing: str, progress: Progress) -> Iterator[tuple[Batch, Reject]]:
         done = 0
-        for batch, reject in self.read():
+        for batch, reject, rows in self.read():
             progress(doing, done / max(self.total, 1))
             yield batch, reject
-            done += sum(map(len, batch.values()))
+            done += rows
 
     def play(self, run: Replay, progress: Progress) -> Iterator[Results]:
         for batch, reject in self.batches("Replaying", progress):
             for results in run.feed(batch):
                 yield results
                 self.account(results, reject)
-        yield run.close()
+        yield (results := run.close())
+        self._note_letters(results)
+        # A label is known to be unusable only long after its batch has gone.
+        for batch, reject in self.batches("Finding labels", progress) if self._unjoined else ():
+            labels = to_events(Label, batch[LABELS.name]) if LABELS.name in batch else []
+            found = ((at, self._unjoined.get(label)) for at, label in enumerate(labels))
+            reject(LABELS.name, [Rejection(at, *why) for at, why in found if why])
 
     def account(self, outcome: Outcome, reject: Reject) -> None:
         for name, rejections in outcome.rejections.items():
             reject(name, rejections)
         self.repeated += outcome.repeats
+        self._note_letters(outcome)
+
+    def _note_letters(self, outcome: Outcome) -> None:
+        for letter in outcome.dead_letters:
+            if letter.topic == LABELS.name:
+                label = Label.model_validate_json(base64.b64decode(letter.payload))
+                self._unjoined[label] = letter.reason, letter.detail
 
     def summary(self, name: str) -> str:
         counts, repeated = self.counts[name], self.repeated[name]
@@ -98,7 +113,10 @@ def open_history(sources: Sources, settings: Settings, progress: Progress) -> It
         if feed and not recorded:
             batches = feed
             yield History(
-                feed.streams, feed.total, feed.counts, lambda: ((b, b.reject) for b in batches)
+                feed.streams,
+                feed.total,
+                feed.counts,
+                lambda: ((b, b.reject, b.rows) for b in batches),
             )
             return
         from gridwarden.cli.recordings import Recorded, record

@@ -71,8 +71,9 @@ class Recorded:
                 place = letter["partition"], letter["offset"], letter["row"]
                 self._reject(letter["stream"], *place, f"{letter['reason']}: {letter['detail']}")
 
-    def read(self) -> Iterator[tuple[Batch, Reject]]:
-        return ((batch, partial(self._reject_rows, batch)) for batch in self.recording.batches())
+    def read(self) -> Iterator[tuple[Batch, Reject, int]]:
+        for batch in self.recording.batches():
+            yield batch, partial(self._reject_rows, batch), sum(map(len, batch.values()))
 
     def served(self, replaced: Collection[str]) -> Served | None:
         adoptions = [each for each in self.recording.adoptions() if each.model not in replaced]

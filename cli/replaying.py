@@ -30,7 +30,7 @@ def check_output(option: str, path: Path | None, suffix: str, sources: Sources) 
     """Before the work rather than after it."""
     if path is None:
         return
-    if path.suffix.lower() != suffix:
+    if suffix and path.suffix.lower() != suffix:
         raise InputError(f"{option} takes a file whose name ends in {suffix}, not {path}")
     if not path.parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {path.parent}")
@@ -48,9 +48,11 @@ def report_learning(run: Replay, folder: Path | None) -> None:
         promotions = sum(change.action == "promote" for change in card.log)
         told = f"{card.name} model: {card.labels.learned:,} labelled events learned, "
         if card.name not in run.adopted:
-            tell(f"{told}and no candidate proved better" + ("; not saved" if folder else ""))
+            evidence = next((each.evidence for each in card.candidates if each.evidence), None)
+            why = (evidence and evidence.objection) or "no candidate proved better"
+            tell(f"{told}nothing promoted{' or saved' if folder else ''}: {why}")
             continue
-        told += f"{promotions:,} promotions, now version {card.serving}"
+        told += f"{promotions:,} promoted, now version {card.serving}"
         if folder:
             # An asset's type is a user's text, and must not name a folder elsewhere.
             name = "".join(letter if letter.isalnum() else "-" for letter in card.name)

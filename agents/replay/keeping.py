@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from pathlib import Path
+from typing import cast
 
 from redis import RedisError
 
@@ -52,7 +53,7 @@ class Keeper:
         async def read() -> bytes | None:
             key = views_key(self._settings.prefix, job_name(task_of(adoption.model)))
             async with connect(self._settings) as redis:
-                return await redis.hget(key, f"bundle:{adoption.digest}")
+                return cast(bytes | None, await redis.hget(key, f"bundle:{adoption.digest}"))
 
         try:
             packed = None if self._redis_is_away else asyncio.run(read())

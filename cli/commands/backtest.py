@@ -77,7 +77,7 @@ def backtest(
                 else:
                     more_rejected.update(counts)
         findings = test.conclude()
-        show(test.differences())
+        show(test.ledger.differences())
         if report:
             files = [Path(name).name for names in named_files(sources).values() for name in names]
             recorded = [sources.recording.name] if sources.recording else []

@@ -59,6 +59,7 @@ def replay(
     if save_models and not learn:
         raise InputError("--save-models needs --learn")
     check_output("--output", output, ".parquet", sources)
+    check_output("--save-models", save_models, "", sources)
     wanted = "verdicts" if verdicts else "incidents" if incidents else "alerts"
     settings, raised = settings_for(sources, models), Counter[str]()
     with ExitStack() as stack:
@@ -91,7 +92,11 @@ def _parquet(path: Path, wanted: str) -> Any:
     from gridwarden.events.incidents import Incident
     from gridwarden.events.outputs import Alert, Verdict
 
-    kinds = {"alerts": [Alert], "incidents": [Incident], "verdicts": [Verdict, Assessment]}
+    kinds: dict[str, list[Any]] = {
+        "alerts": [Alert],
+        "incidents": [Incident],
+        "verdicts": [Verdict, Assessment],
+    }
     return parquet_output(path, kinds[wanted])
 
 

@@ -4,11 +4,13 @@ import os
 import pty
 import subprocess
 import sys
+from datetime import datetime
 
+import pyarrow.parquet as pq
 import pytest
 
 from gridwarden.training.dispatch.demo import GRID_FILE
-from tests.builders import PHASE_LOST, START, as_json, healthy, reading, series, volts
+from tests.builders import PHASE_LOST, START, STEP, as_json, healthy, reading, series, volts
 
 GRIDWARDEN = [sys.executable, "-m", "gridwarden.cli"]
 
@@ -89,6 +91,9 @@ def test_a_terminal_gets_a_table_in_which_ids_stay_text(tmp_path):
         (["--readings", "empty.csv"], {}, "empty.csv"),
         (["--readings", "r.csv", "--nominal-voltage", "0"], {}, "nominal_voltage"),
         (["--readings", "r.csv", "--wiring", "star"], {}, "four_wire"),
+        (["--readings", "r.csv", "--since", "2026-01-01"], {}, "replayed whole"),
+        (["--readings", "r.parquet", "--output", "r.parquet"], {}, "would overwrite"),
+        (["--recording", "."], {}, "not a recording"),
         (["--readings", "r.csv", "--map", "ua"], {}, "COLUMN=FIELD"),
         (["--readings", "r.csv", "--model", "."], {}, "model.json"),
         (["--readings", "r.csv"], {"GRIDWARDEN_LATENESS": "long"}, "lateness"),
@@ -142,3 +147,62 @@ def test_a_meter_model_trained_on_a_users_labels_is_served(tmp_path):
     verdicts = lines(run("replay", *options))
     assert [verdict["label"] for verdict in verdicts] == [row["finding"] for row in rows]
     assert verdicts[0]["model"]["version"] == lines(trained)[0]["version"]
+
+
+@pytest.mark.parametrize("wanted", [[], ["--verdicts"], ["--incidents"]])
+def test_parquet_holds_what_would_have_been_printed(tmp_path, wanted):
+    file = write_csv(tmp_path / "r.csv", series({}, PHASE_LOST, {}))
+    printed = lines(run("replay", "--readings", file, *wanted))
+    assert not lines(run("replay", "--readings", file, *wanted, "--output", tmp_path / "o.parquet"))
+    rows = pq.read_table(tmp_path / "o.parquet").to_pylist()
+    assert [row["time"] for row in rows] == [datetime.fromisoformat(p["time"]) for p in printed]
+    nested = "location" if wanted == ["--incidents"] else "evidence"
+    assert [json.loads(row[nested]) for row in rows] == [each[nested] for each in printed] != []
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["o.parquet", "r.csv"]
+
+
+def test_a_terminal_gets_progress_while_a_pipe_gets_only_results(tmp_path):
+    file = write_csv(tmp_path / "r.csv", series({}, PHASE_LOST))
+    screen, terminal = pty.openpty()
+    command = [*GRIDWARDEN, "replay", "--readings", file, "--speed", "1500"]
+    result = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"}
+    )
+    assert [alert["kind"] for alert in lines(result)] == ["phase_loss"]
+    assert b"Replaying" in os.read(screen, 100_000)
+
+
+def test_readings_load_nothing_that_they_do_not_need(tmp_path):
+    file = write_csv(tmp_path / "r.csv", series({}, PHASE_LOST))
+    result = run("replay", "--readings", file, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.decode().splitlines()}
+    assert "gridwarden.agents.meters.processor" in loaded
+    heavy = {"sklearn", "river", "redis", "confluent_kafka", "aiokafka", "faust"}
+    assert not loaded & (heavy | {"gridwarden.grid", "gridwarden.agents.regions"})
+
+
+def test_what_is_learned_serves_later_events_and_can_be_saved(tmp_path):
+    """At this utility, large faults come from animals and small ones from equipment."""
+    faults, labels = [], []
+    for n in range(400):
+        time, large = START + n * 16 * STEP, n % 3 == 0
+        faults.append(
+            {"fault_id": f"F-{n}", "time": time, "region": "R", "customers": 2000 if large else 1}
+        )
+        found = {"task": "cause", "event_id": f"F-{n}", "time": time + STEP}
+        labels.append(found | {"label": "bird_animal" if large else "equipment"})
+    labels += [labels[0] | {"event_id": "F-unknown"}, labels[0] | {"task": "meter"}]
+    files = ["--faults", write_csv(tmp_path / "f.csv", faults), "--verdicts"]
+    given = ["--labels", write_csv(tmp_path / "l.csv", labels)]
+
+    def right(result):
+        pairs = list(zip(lines(result), labels, strict=False))[-90:]
+        return sum(verdict["label"] == label["label"] for verdict, label in pairs)
+
+    learning = run("replay", *files, *given, "--learn", "--save-models", tmp_path / "models")
+    assert right(run("replay", *files, *given)) < 70
+    assert (
+        right(learning) == right(run("replay", *files, "--model", tmp_path / "models/cause")) == 90
+    )
+    assert b"l.csv, line 402: unknown_event" in learning.stderr
+    assert b"labels: 402 read, 400 used, 0 repeated, 2 rejected" in learning.stderr

@@ -139,7 +139,7 @@ def test_the_differences_turn_one_sides_alerts_into_the_others(concluded, tmp_pa
         replay = Replay(history, Settings(models=models))
         return {gist(a) for each in (*replay.feed(history), replay.close()) for a in each.alerts}
 
-    old, new, differences = alone(()), alone((str(tmp_path),)), list(backtest.differences())
+    old, new, differences = alone(()), alone((str(tmp_path),)), list(backtest.ledger.differences())
     assert old - new == {gist(each.baseline) for each in differences if each.baseline}
     assert new - old == {gist(each.candidate) for each in differences if each.candidate}
     assert findings.changes["moved"] > 0

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from gridwarden.events.base import to_microseconds
+from gridwarden.events.differences import Difference
 from gridwarden.events.outputs import Alert
 
 BASELINE, CANDIDATE, RULE, LABELS = SIDES = "Baseline", "Candidate", "Threshold rule", "Labels"
@@ -20,7 +21,7 @@ CREATE TABLE episodes (
 ) WITHOUT ROWID;
 CREATE TABLE alerts (side, episode, id, json, PRIMARY KEY (side, episode, id));
 CREATE TABLE labels (target PRIMARY KEY, known, label, alert, subject, start, finish);
-CREATE TABLE differences (time, change, source, kind, json);
+CREATE TABLE differences (time, source, kind, old_kind, json);
 """
 
 
@@ -80,6 +81,18 @@ class Ledger:
             "SELECT json FROM alerts WHERE side = ? AND episode = ? ORDER BY rowid", episode[:2]
         )
         return [Alert.model_validate_json(text) for (text,) in rows]
+
+    def add_differences(self, differences: Iterable[Difference]) -> None:
+        for each in differences:
+            row = to_microseconds(each.time), each.source, each.kind, (each.baseline or each).kind
+            self.db.execute(
+                "INSERT INTO differences VALUES (?, ?, ?, ?, ?)", (*row, each.model_dump_json())
+            )
+
+    def differences(self) -> Iterator[Difference]:
+        """In order of time."""
+        rows = self.db.execute("SELECT json FROM differences ORDER BY time, rowid")
+        return (Difference.model_validate_json(text) for (text,) in rows)
 
     def by_subject(self) -> Iterator[dict[str, list[Episode]]]:
         """Each subject's episodes by side, in order of onset."""

@@ -60,6 +60,7 @@ class Plot:
             if np.isnan(self._lows[:, at]).all() or (names == ("i_residual",) and not leaks):
                 continue
             low, high = np.nanmin(self._lows[:, at]), np.nanmax(self._highs[:, at])
+            high = high if high > low else low + 1
             paths = {name: self._path(i, low, high) for name, i in zip(names, at, strict=True)}
             panels.append(Panel(unit, low, high, paths))
         return panels
@@ -70,10 +71,7 @@ class Plot:
         steps, previous = [], -np.inf
         for column in np.flatnonzero(~np.isnan(self._lows[:, at])):
             time, extremes = self._times[column], (self._lows[column, at], self._highs[column, at])
-            y, top = (
-                round(HEIGHT * (high - v) / (high - low)) if high > low else HEIGHT // 2
-                for v in extremes
-            )
+            y, top = (round(HEIGHT * (high - value) / (high - low)) for value in extremes)
             x = round(self.x(time))
             steps.append(f"M{x} {y}h0" if time - previous > longest else f"L{x} {y}")
             steps.append(f"V{top}" if top != y else "")

@@ -7,7 +7,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from gridwarden.agents.arrivals import DAY
 from gridwarden.agents.processor import Batch
+from gridwarden.agents.timeline import SECOND
 from gridwarden.events.base import from_microseconds
 from gridwarden.training.backtest import plots
 from gridwarden.training.backtest.ledger import BASELINE, CANDIDATE, LABELS, RULE, SIDES
@@ -16,6 +18,7 @@ from gridwarden.training.pages import write_page
 
 _BINS, _MOST_LANES, _MOST_LISTED = 100, 24, 500
 _LONGEST_TEXT = 300
+_TICK_MINUTES = 1, 5, 15, 60, 180, 360, 720
 
 
 class Lane(NamedTuple):
@@ -64,7 +67,6 @@ def write_report(
     """`batches` is the history again, and `about` describes it and the two sides."""
     span = max(backtest.end - backtest.start, 1)
     lanes = _lanes(backtest, span)
-    layout = "%Y-%m-%d" if span > 20 * 86_400e6 else "%m-%d %H:%M"
     sides = [BASELINE, CANDIDATE, RULE, *([LABELS] if findings.labels else [])]
     write_page(
         "backtest/report.html",
@@ -79,10 +81,8 @@ def write_report(
         lanes=lanes[:_MOST_LANES],
         other_lanes=len(lanes[_MOST_LANES:]),
         bins=_BINS,
-        ticks=[
-            from_microseconds(backtest.start + span * i // 4).strftime(layout) for i in range(5)
-        ],
-        listed=list(islice(backtest.differences(), _MOST_LISTED)),
+        ticks=_ticks(backtest.start, span),
+        listed=list(islice(backtest.ledger.differences(), _MOST_LISTED)),
         plots=plots.plots_of(backtest, findings.cases, batches),
         width=plots.WIDTH,
         height=plots.HEIGHT,
@@ -90,6 +90,15 @@ def write_report(
         when=lambda time: f"{from_microseconds(time):%Y-%m-%d %H:%M}",
         longest=_LONGEST_TEXT,
     )
+
+
+def _ticks(start: int, span: int) -> list[tuple[float, str]]:
+    """A few round times, each with its share of the way."""
+    steps = (minutes * 60 * SECOND for minutes in _TICK_MINUTES)
+    step = next((each for each in steps if span <= 6 * each), (span // DAY // 6 + 1) * DAY)
+    layout = "%Y-%m-%d" if step >= DAY else "%m-%d %H:%M"
+    times = range(start + -start % step, start + span + 1, step)
+    return [((time - start) / span, from_microseconds(time).strftime(layout)) for time in times]
 
 
 def _lanes(backtest: Backtest, span: int) -> list[Lane]:
@@ -103,6 +112,8 @@ def _lanes(backtest: Backtest, span: int) -> list[Lane]:
         FROM (
             SELECT source, kind, side, raised AS time FROM episodes WHERE side IN (:one, :other)
             UNION ALL SELECT source, kind, 'changed', time FROM differences
+            UNION ALL SELECT source, old_kind, 'changed', time FROM differences
+                WHERE old_kind != kind
         ) GROUP BY source, kind, side, bin
         """,
         {"bins": _BINS, "start": backtest.start, "span": span, "one": BASELINE, "other": CANDIDATE},

@@ -9,9 +9,7 @@ from typing import NamedTuple
 from gridwarden.agents.processor import Batch
 from gridwarden.agents.replay import Replay, Results
 from gridwarden.agents.replay.cutting import parted
-from gridwarden.events.base import to_microseconds
 from gridwarden.events.columns import microseconds, to_events
-from gridwarden.events.differences import Difference
 from gridwarden.events.learning import Label
 from gridwarden.training.backtest import differences, scoring
 from gridwarden.training.backtest.ledger import BASELINE, CANDIDATE, LABELS, RULE, Episode, Ledger
@@ -83,11 +81,6 @@ class Backtest:
         findings.cases.sort(reverse=True)
         return findings
 
-    def differences(self) -> Iterator[Difference]:
-        """In order of time."""
-        rows = self.ledger.db.execute("SELECT json FROM differences ORDER BY time, rowid")
-        return (Difference.model_validate_json(text) for (text,) in rows)
-
     def _score(self, sides: dict[str, list[Episode]], findings: Findings) -> set[Episode]:
         """Returns the false alarms and the misses of the baseline and the candidate."""
         first = next(episode for episodes in sides.values() for episode in episodes)
@@ -112,16 +105,10 @@ class Backtest:
             found = list(differences.between(old, new))
             findings.changes.update(each.change for each in found)
             findings.changes["same"] += len(old) - sum(bool(each.baseline) for each in found)
-            self.ledger.db.executemany(
-                "INSERT INTO differences VALUES (?, ?, ?, ?, ?)",
-                (
-                    (to_microseconds(d.time), d.change, d.source, d.kind, d.model_dump_json())
-                    for d in found
-                ),
-            )
+            self.ledger.add_differences(found)
             episodes = tuple(filter(None, pair))
             if found:
-                verdict = "moved" if old and new else found[0].change
+                verdict: str = "moved" if old and new else found[0].change
                 moves = tuple(
                     f"{d.state}: {d.summary if d.moved else d.change}" for d in found if old and new
                 )
