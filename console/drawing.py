@@ -1,6 +1,7 @@
 """A grid's stored state as something that a page can draw."""
 
 import json
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,13 +15,14 @@ def version_of(grid_id: str, view: bytes) -> GridVersion:
     return GridVersion(id=grid_id, version=latest["version"], confirmed=confirmed)
 
 
+@lru_cache(maxsize=8)
 def draw(grid_id: str, network_view: bytes, state_view: bytes) -> Drawing:
     from gridwarden.grid.state import Mark, State
 
     state = State.unpack(json.loads(network_view), json.loads(state_view)["state"])
     network, description = state.network, state.network.description
     rated = network.percent_per_current.any(axis=1) & state.flow.converged
-    loading = np.where(rated & np.isfinite(state.flow.loading), state.flow.loading.round(1), None)  # type: ignore[call-overload]
+    loading = np.ma.masked_invalid(np.where(rated, state.flow.loading.round(1), np.nan))
 
     def rows(parts: list, devices: np.ndarray, **facts: np.ndarray) -> list[dict]:
         listed = {name: values.tolist() for name, values in facts.items()}

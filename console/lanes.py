@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from queue import SimpleQueue
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 from fastapi import HTTPException
@@ -18,7 +18,7 @@ from gridwarden.streams.settings import Settings
 
 MOST_WAITING_BYTES = 32 * 2**20
 KAFKA_SECONDS = 4
-Checked = pa.Table | list[Event]
+Checked: TypeAlias = pa.Table | list[Event]
 
 
 def too_busy(detail: str) -> HTTPException:
@@ -26,7 +26,8 @@ def too_busy(detail: str) -> HTTPException:
 
 
 def impatient_client(settings: Settings) -> Client:
-    return Client(**dict(settings) | {"timeout": KAFKA_SECONDS})
+    options: dict[str, Any] = dict(settings, timeout=KAFKA_SECONDS)
+    return Client(**options)
 
 
 class _Parcel(NamedTuple):
