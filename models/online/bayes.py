@@ -14,6 +14,7 @@ from gridwarden.models.online.student import Examples, Student
 Counts = SelectiveBayesScorer | WeightedBayesScorer
 
 BINS = 10
+BALANCE = 0.5
 ROWS_TO_RESELECT = 200
 _CORRECTION_ROUNDS = 10
 # The share of a class's counts that one round may add, if every example of the class is wrong.
@@ -32,12 +33,13 @@ class BayesStudent(Student):
         self._half_life, self._sampled = half_life, sampled
 
     def propose(self, base: Bundle, examples: Examples) -> dict[str, Bundle]:
-        proposals = {}
-        if _continues(base, examples):
-            proposals["counts added"] = _reselected(self.absorb(base, examples), examples)
+        method = "counts added" if _continues(base, examples) else "counted afresh"
+        proposals = {method: _reselected(self.absorb(base, examples), examples)}
+        # Plain counts would only wear down tables that were fitted to tell the classes apart.
+        if _continues(base, examples) and (self._sampled or _counts_per_row(base) > 1):
             proposals["errors counted again"] = self._corrected(base, examples)
-        if not self._sampled:
-            proposals["counted afresh"] = _reselected(self._afresh(base, examples), examples)
+        if not self._sampled and (refit := self._refitted(base, examples)):
+            proposals["refitted on its labels"] = refit
         return proposals
 
     def absorb(self, base: Bundle, examples: Examples) -> Bundle:
@@ -45,16 +47,36 @@ class BayesStudent(Student):
         if not _continues(base, examples):
             return self._afresh(base, examples)
         scorer, features = _widened(base, examples)
-        weights, card, kept = examples.weights, base.card, 1.0
+        weights, card, kept = self._weights(examples), base.card, 1.0
         if self._half_life:
-            # The median, so that one event with a wrong clock cannot fade all the others.
             since = card.get("faded_to", int(np.median(examples.times[:_LATEST])))
-            now = max(since, int(np.median(examples.times[-_LATEST:])))
-            weights = weights * 0.5 ** (np.maximum(now - examples.times, 0) / self._half_life)
+            now = max(since, _now(examples))
             card, kept = card | {"faded_to": now}, 0.5 ** ((now - since) / self._half_life)
         X = examples.matrix(features)
         counted = scorer.scaled(kept).learned(X, examples.y, weights * _counts_per_row(base))
         return replace(base, features=features, scorer=self._prior(counted, scorer), card=card)
+
+    def _weights(self, examples: Examples) -> np.ndarray:
+        ages = np.maximum(_now(examples) - examples.times, 0)
+        return examples.weights * 0.5 ** (ages / (self._half_life or np.inf))
+
+    def _refitted(self, base: Bundle, examples: Examples) -> Bundle | None:
+        """By conditional likelihood, which does not hear one storm once for each of its windows."""
+        from gridwarden.models.bayes.discriminative import COUNTS_PER_ROW, refitted
+
+        counted = self._afresh(base, examples)
+        plain, X = counted.scorer, examples.matrix(counted.features)
+        assert isinstance(plain, SelectiveBayesScorer)
+        filled = plain.counts.any(axis=1)
+        filled[plain.bins.unknown] = False
+        varying = np.bincount(plain.bins.feature_of, filled) > 1
+        if not varying.any() or len(np.unique(examples.y)) < 2:
+            return None
+        plain = SelectiveBayesScorer(plain.bins, plain.counts, varying)
+        scorer = refitted(plain, counted.features, X, examples.y, BALANCE, self._weights(examples))
+        return _using(
+            replace(counted, card=counted.card | {"counts_per_row": COUNTS_PER_ROW}), scorer
+        )
 
     def _corrected(self, base: Bundle, examples: Examples) -> Bundle:
         """Discriminative frequency estimation (Su et al., 2008): count each row by its error."""
@@ -97,6 +119,11 @@ class BayesStudent(Student):
         return scorer.scaled(ratios * scorer.class_counts.sum() / like.class_counts.sum())
 
 
+def _now(examples: Examples) -> int:
+    """The median, so that one event with a wrong clock cannot fade all the others."""
+    return int(np.median(examples.times[-_LATEST:]))
+
+
 def _continues(base: Bundle, examples: Examples) -> bool:
     return isinstance(base.scorer, Counts) and base.classes == examples.classes
 
@@ -126,5 +153,9 @@ def _reselected(bundle: Bundle, examples: Examples) -> Bundle:
     if len(examples) >= ROWS_TO_RESELECT:
         X = examples.matrix(bundle.features)
         scorer, _ = select_backwards(scorer, X, examples.y, bundle.features, "paper")
+    return _using(bundle, scorer)
+
+
+def _using(bundle: Bundle, scorer: SelectiveBayesScorer) -> Bundle:
     used = [each.name for each, kept in zip(bundle.features, scorer.selected, strict=True) if kept]
     return replace(bundle, scorer=scorer, card=bundle.card | {"features_used": used})

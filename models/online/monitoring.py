@@ -24,16 +24,20 @@ def scores(y: np.ndarray, answers: Answers, classes: Sequence[str]) -> dict[str,
     present = np.unique(y).tolist()
     recalls = {classes[c]: matrix[c][c] / matrix.sum_row[c] for c in present}
     if len(classes) == len(present) == 2:
-        area = metrics.RollingROCAUC(window_size=len(y))
-        for truth, chance in zip(y.tolist(), answers.probabilities[:, 1].tolist(), strict=True):
-            area.update(bool(truth), chance)
-        auc = round(area.get(), 4)
+        auc = round(_area_under_roc(y, answers.probabilities[:, 1]), 4)
     return {
         "accuracy": round(metrics.Accuracy(matrix).get(), 4),
         "macro_f1": round(metrics.MacroF1(matrix).get(), 4),
         "recalls": {name: round(recall, 4) for name, recall in recalls.items()},
         "auc": auc,
     }
+
+
+def _area_under_roc(y: np.ndarray, chances: np.ndarray) -> float:
+    """Exact, where River's is from ten thresholds."""
+    no, yes = np.sort(chances[y == 0]), chances[y == 1]
+    below = np.searchsorted(no, yes, "left") + np.searchsorted(no, yes, "right")
+    return float(below.mean() / 2 / len(no))
 
 
 class DriftDetector:

@@ -7,8 +7,8 @@ from gridwarden.agents.replay import replay
 from gridwarden.events.columns import to_table
 from gridwarden.events.regions import RegionChange
 from gridwarden.models import BICNaiveBayes
+from gridwarden.models.bayes.discriminative import refitted
 from gridwarden.streams.settings import Settings
-from gridwarden.training.regions.discriminative import refitted
 from gridwarden.training.regions.traffic import Territory
 from tests.builders import START
 

@@ -23,6 +23,7 @@ from gridwarden.agents.regions.processor import RegionProcessor
 from gridwarden.events.learning import Task
 from gridwarden.events.outputs import Verdict
 from gridwarden.models.bayes.bic import BICNaiveBayes
+from gridwarden.models.bayes.discriminative import COUNTS_PER_ROW, refitted
 from gridwarden.models.bayes.scorers import SelectiveBayesScorer
 from gridwarden.models.bayes.selection import select_backwards
 from gridwarden.models.bundle import Bundle
@@ -31,7 +32,6 @@ from gridwarden.models.features import encode
 from gridwarden.models.scorer import Scorer
 from gridwarden.training.regions import bc_hydro
 from gridwarden.training.regions.bc_hydro import TEST_START, Recording
-from gridwarden.training.regions.discriminative import COUNTS_PER_ROW, refitted
 from gridwarden.training.tables.metrics import Metrics, measure
 
 ADVICE = "A start, to be retrained on the utility's own records with `gridwarden train`."
@@ -43,13 +43,15 @@ WEATHER = (
     *("precip_mm", "snow_cm", "pressure_min_kpa"),
 )
 _CUSTOMERS_IN_FILE = "customers_first_seen"
+CAUSE_TEXTS = ("region", SEASON_AND_TIME)
+CAUSE_NUMBERS = ("month", "hour", "weekday", _CUSTOMERS_IN_FILE, *FAULT_WINDOWS)
 _YEAR = np.timedelta64(365, "D")
 
 
 def build_starters(folder: Path) -> list[Bundle]:
     """Both models. Nothing from the test period has a part in fitting them."""
     faults, days = bc_hydro.faults(folder), bc_hydro.outages(folder)
-    cause, outage = _cause(faults), _outage(days)
+    cause, outage = _cause(faults), outage_model(days, TEST_START)
     tested = []
     for bundle, recording in ((cause, faults), (outage, days)):
         # Without the region's name, the model is as it would be for any other utility's regions.
@@ -77,8 +79,8 @@ def replayed(cause: Bundle, outage: Bundle, recording: Recording) -> Metrics:
     return measure(truth[test], np.array(chances), classes)
 
 
-def _training(
-    recording: Recording, nominal: tuple[str, ...], numeric: tuple[str, ...]
+def training_rows(
+    recording: Recording, nominal: tuple[str, ...], numeric: tuple[str, ...], until: np.datetime64
 ) -> tuple[pa.Table, np.ndarray, np.ndarray]:
     """Features, labels and times of the training period, through the processor's own history."""
     described: Described = getattr(RegionHistory().describe(recording.batch), recording.stream)
@@ -86,13 +88,12 @@ def _training(
     columns = {name: texts(described.column(name), count) for name in nominal}
     columns |= {name: numbers(described.column(name), count) for name in numeric}
     times, labels = recording.times[described.positions], recording.labels[described.positions]
-    early = times < TEST_START
+    early = times < until
     return pa.table(columns).filter(early), labels[early], times[early]
 
 
 def _cause(faults: Recording) -> Bundle:
-    numeric = ("month", "hour", "weekday", _CUSTOMERS_IN_FILE, *FAULT_WINDOWS)
-    table, labels, times = _training(faults, ("region", SEASON_AND_TIME), numeric)
+    table, labels, times = training_rows(faults, CAUSE_TEXTS, CAUSE_NUMBERS, TEST_START)
     table = table.rename_columns({_CUSTOMERS_IN_FILE: "customers"})
     classes, y = np.unique(labels, return_inverse=True)
 
@@ -138,10 +139,10 @@ def _merit(figures: Metrics) -> float:
     return figures.macro_f1 + figures.accuracy + figures.top_two
 
 
-def _outage(days: Recording) -> Bundle:
+def outage_model(days: Recording, until: np.datetime64) -> Bundle:
     lags = [LOG + name for name in OUTAGE_WINDOWS if name != "outage_rate"]
     numeric = (*WEATHER, "log_population", "outage_rate", OUTAGE_LOG_ODDS, *lags)
-    table, labels, _ = _training(days, ("region", "month", "weekday"), numeric)
+    table, labels, _ = training_rows(days, ("region", "month", "weekday"), numeric, until)
     # Each day is also learned without its region's name, so that the other features can stand in.
     unnamed = table.set_column(0, "region", pa.nulls(len(table), pa.string()))
     edges = [edge for change in days.changes for edge in change.edges]

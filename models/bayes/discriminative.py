@@ -22,14 +22,15 @@ def refitted(
     X: np.ndarray,
     y: np.ndarray,
     balance: float,
+    row_weights: float | np.ndarray = 1.0,
 ) -> SelectiveBayesScorer:
     """The selected features' tables with the greatest conditional likelihood.
 
     Windows of faults overlap, and plain counts would hear one storm several times. Naive Bayes
     is a logistic regression on its bins, so that regression's weights can be written as counts.
-    Each class is weighted by its size to the power of minus `balance`.
+    Each class is weighted by its size to the power of minus `balance`. Two classes must occur.
     """
-    bins, classes = scorer.bins, np.bincount(y)
+    bins, classes = scorer.bins, np.bincount(y, minlength=scorer.n_classes)
     slots = bins.slots(X)[scorer.selected].T
     starts = np.arange(0, slots.size + 1, slots.shape[1])
     filled = csr_array((np.ones(slots.size), slots.ravel(), starts), (len(X), bins.n_slots))
@@ -40,15 +41,20 @@ def refitted(
         ],
         "csr",
     )
-    weights = (classes**-balance)[y]
+    weights = classes[y] ** -balance * row_weights
     regression = LogisticRegression(C=INVERSE_PENALTY, max_iter=500)
     regression.fit(filled @ basis, y, weights / weights.mean())
-    learned = basis @ regression.coef_.T
+    # Of two classes, only the second has weights. A class without rows stays unlikely.
+    fitted = regression.classes_[-len(regression.coef_) :]
+    learned, log_prior = np.zeros_like(scorer.counts), np.where(classes, 0, -2 * np.log(len(y)))
+    learned[:, fitted], log_prior[fitted] = basis @ regression.coef_.T, regression.intercept_
 
-    shares = np.log(classes / len(y))
-    likelihoods, log_prior = np.zeros_like(scorer.counts), regression.intercept_.copy()
+    shares = np.log(np.maximum(classes, 1) / len(y))
+    likelihoods = np.zeros_like(scorer.counts)
     for feature in range(scorer.n_features):
         own = np.setdiff1d(np.flatnonzero(bins.feature_of == feature), bins.unknown)
+        if not len(own):
+            continue
         counted = np.log(scorer.counts[own] + 1)
         if scorer.selected[feature]:
             terms = learned[own]
