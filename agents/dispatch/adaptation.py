@@ -26,7 +26,7 @@ from gridwarden.grid.state import State
 
 JOB_COMMANDS = 100
 """On a grid of up to `_SMALL_GRID` buses. A larger one gets fewer, in proportion."""
-ROUND_JOBS = 40
+ROUND_JOBS = 60
 MOST_CREDIT = 3 * ROUND_JOBS
 SECONDS_PER_JOB, COMMANDS_PER_JOB = 120, 10
 _SMALL_GRID = 500

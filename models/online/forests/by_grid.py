@@ -27,7 +27,7 @@ from gridwarden.models.trees.scorer import ForestScorer
 
 MOST_GRIDS = 32
 _FEWEST_NEW_ROWS = 30
-_WINDOW = 4000
+_WINDOW = 6000
 _STALE_WEIGHT = 0.25
 
 
@@ -69,7 +69,9 @@ def _better(
     quiet grid from being promoted along with a better one for a busy grid.
     """
     to_beat = confusion(lesson.y[new], serving.probabilities(lesson.X[new]).argmax(axis=1))
-    recall = to_beat[DANGEROUS, DANGEROUS] / max(to_beat[DANGEROUS].sum(), 1)
+    # The trial demands the serving recall. Matching a lucky estimate would raise that bar for good.
+    caught, dangerous = to_beat[DANGEROUS, DANGEROUS] + 1, to_beat[DANGEROUS].sum() + 2
+    recall = (caught - np.sqrt(caught * (1 - caught / dangerous))) / dangerous
     methods: dict[str, Callable[[Lesson], Learned]] = {
         LEAVES: partial(refit_leaves, base),
         REGROWN: regrow,
