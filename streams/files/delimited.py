@@ -19,6 +19,8 @@ from gridwarden.streams.files.names import Vocabulary
 from gridwarden.streams.files.numbers import PLAIN_MARK, plain_mark
 from gridwarden.streams.files.sheet import Sheet, as_text, counted, is_text
 
+WORTH_COMPILED_CODE = 2 << 20
+"""Bytes in a piece. Smaller files are read before numba would have started."""
 _HEAD_LINES = 200
 _TOTAL = r"(?i)((grand )?totals?|sum|summe|gesamt|average|合计|总计):?"
 _ISO_TIME = rb'"?\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(?P<zone>Z|[-+]\d\d(:?\d\d)?)?"?'
@@ -131,6 +133,14 @@ def _parse(
         ragged.append(row)
         return "skip"
 
+    if types and mark and not quoted and len(body) >= WORTH_COMPILED_CODE:
+        from gridwarden.streams.files.plain_rows import split_plain
+
+        # A value that is to be scaled needs more digits than the split keeps.
+        kinds = [types.get(index, pa.float64()) for index in range(header.width)]
+        kinds = [pa.string() if kind == pa.float64() else kind for kind in kinds]
+        if columns := split_plain(body, header.separator, mark, kinds):
+            return pa.table(columns, names=header.names), []
     keys = [str(index) for index in range(header.width)]
     try:
         table = pyarrow.csv.read_csv(

@@ -135,11 +135,11 @@ class EventReader:
             )
 
     def notes(self) -> list[str]:
-        unknown = [
-            f"{name} is blank or not a number in {counted(rows, 'row')}, first on line {line}, "
-            "and was taken as unknown there."
+        counts = [
+            f"{name} in {counted(rows, 'row')}, first on line {line}"
             for name, (rows, line) in self._unknown.items()
         ]
+        unknown = [f"Blank or not a number, and so unknown: {'; '.join(counts)}."] if counts else []
         ignored = [f"Columns ignored: {', '.join(self._ignored)}."] if self._ignored else []
         return [*self._notes, *unknown, *ignored]
 
@@ -240,8 +240,8 @@ class EventReader:
                     for row in numbers.unreadable.tolist()
                 ]
             elif unknown := numbers.values.null_count:
-                first = self._sheet.lines[pc.index(numbers.values.is_null(), True).as_py()]
-                before, first = self._unknown.get(name, (0, first))
+                before, first = self._unknown.get(name, (0, 0))
+                first = first or self._sheet.lines[np.argmax(numbers.values.is_null().to_numpy())]
                 self._unknown[name] = before + unknown, first
         columns = {field: read[self._index[field]].values for field in wanted}
         export = columns.pop(EXPORT, None)

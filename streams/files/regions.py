@@ -1,6 +1,7 @@
 """A map of regions, from an edge list, a table of regions, GeoJSON, or changes written as JSON."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -17,10 +18,12 @@ from gridwarden.streams.files.names import listing, named
 from gridwarden.streams.files.options import FileOptions
 from gridwarden.streams.files.reader import read_table
 from gridwarden.streams.files.sheet import as_text
+from gridwarden.streams.topics import REGIONS
 
 MOST_JSON_BYTES = 256 * 2**20
 # Of the map's width. Borders that were digitised apart rarely meet to the last decimal.
 _TOUCHING_WITHIN = 1e-6
+_OUTLINE_TOLERANCES = 1 / 2000, 1 / 500, 1 / 100
 _NAMES = {
     "region": ("region", "name", "regionname", "regionid", "municipality", "district", "id"),
     "population": ("population", "pop"),
@@ -172,4 +175,24 @@ def _from_geojson(documents: list[Any], options: FileOptions) -> dict[str, Any]:
     gap = _TOUCHING_WITHIN * max(east - west, north - south)
     near = shapely.STRtree(shapes).query(shapes, predicate="dwithin", distance=gap)
     edges = {(owners[a], owners[b]) for a, b in near.T.tolist() if owners[a] < owners[b]}
-    return {"regions": list(regions.values()), "edges": sorted(edges)}
+    change = {"regions": list(regions.values()), "edges": sorted(edges)}
+    room = REGIONS.max_bytes - len(json.dumps(change)) - 64 * len(regions)
+    for name, rings in _outlines(owners, shapes, max(east - west, north - south), room).items():
+        regions[name]["outline"] = rings
+    return change
+
+
+def _outlines(owners: list[str], shapes: list[Any], width: float, room: int) -> dict[str, Any]:
+    """Each region's rings, as finely as fits `room` bytes; none if even the coarsest do not."""
+    import shapely
+
+    for share in _OUTLINE_TOLERANCES:
+        digits = 1 - math.floor(math.log10(share * width))
+        outlines: dict[str, Any] = {name: [] for name in owners}
+        for name, shape in zip(owners, shapely.simplify(shapes, share * width), strict=True):
+            # Mending a shape can nest its polygons in a collection.
+            for ring in shapely.get_rings(shapely.get_parts(shapely.get_parts(shape))):
+                outlines[name].append(shapely.get_coordinates(ring)[:-1].round(digits).tolist())
+        if len(json.dumps(outlines, separators=(",", ":"))) <= room:
+            return outlines
+    return {}

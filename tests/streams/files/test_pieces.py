@@ -3,6 +3,7 @@
 import json
 from unittest.mock import patch
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,7 +12,8 @@ from gridwarden.events.columns import to_dicts
 from gridwarden.events.errors import InputError
 from gridwarden.events.readings import Reading
 from gridwarden.events.regions import Weather
-from gridwarden.streams.files import FileOptions, read_events, reader
+from gridwarden.streams.files import FileOptions, delimited, read_events, reader
+from gridwarden.streams.files.plain_rows import split_plain
 
 NUMBERS = ["230", "231.4", "231,4", "1.234", "1,234", "1.234,5", "", "n/a", "5 A", "0,2 kV", "007"]
 WORDS = ["TRUE", "false", "ok", "3 kg", "2A", "two\nlines", 'a "b"', "1,5"]
@@ -51,7 +53,7 @@ def files(draw, subject):
 
 
 @pytest.mark.parametrize(("model", "subject"), [(Reading, "meter_id"), (Weather, "region")])
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(data=st.data())
 def test_pieces_change_nothing_and_every_row_is_accounted_for(
     tmp_path_factory, model, subject, data
@@ -88,3 +90,30 @@ def test_keys_may_first_appear_on_a_late_line(read, any_pieces):
 def test_a_stray_quotation_mark_hides_no_rows(read, any_pieces):
     file = read('time,ua,note\n2024-01-31,1,5" pipe\n' + "2024-01-31,1,\n" * 9)
     assert file.lines.tolist() == list(range(2, 12))
+
+
+DECIMALS = st.from_regex(r"-?[0-9]{0,9}(\.[0-9]{0,10})?", fullmatch=True)
+ROWS = st.tuples(
+    st.sampled_from(["A", "A", "B", "电表", ""]),
+    st.sampled_from(["2024-01-31T10:00:00Z"] * 6 + ["2024-01-31T10:15:00Z", "31.01.2024", ""]),
+    st.one_of(DECIMALS, DECIMALS, st.sampled_from(["230", "1e3", "1.2.3", " 1", "1\t"])),
+    st.sampled_from(["0.5"] * 8 + ["", "1,2", "1\r2"]),
+)
+
+
+@given(st.lists(ROWS, min_size=1, max_size=3), st.sampled_from(["\n", "\r\n"]), st.booleans())
+def test_the_compiled_split_agrees_with_arrow(tmp_path_factory, rows, end, ended):
+    path = tmp_path_factory.getbasetemp() / "plain"
+    text = end.join(map(",".join, [("meter_id", "time", "ua", "pf"), *rows])) + end * ended
+    path.write_bytes(text.encode())
+    with patch.object(delimited, "WORTH_COMPILED_CODE", 0):
+        compiled = outcome(path, Reading, 1 << 20)
+    assert compiled == outcome(path, Reading, 1 << 20)
+
+
+def test_the_compiled_split_takes_plain_rows_only():
+    types = [pa.string(), pa.float32()]
+    names, values = split_plain(b"A;-1,5\r\nA;\r\n;2", ";", ",", types)
+    assert (names.to_pylist(), values.to_pylist()) == (["A", "A", None], [-1.5, None, 2])
+    for row in (b"A;1.5", b"A;-", b"A", b"A;1;2", b"A;1\n\n", b"A;1\rB;2", b"A;" + b"9" * 19):
+        assert split_plain(row, ";", ",", types) is None

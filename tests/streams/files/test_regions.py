@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 from pydantic import ValidationError
 
@@ -7,6 +8,7 @@ from gridwarden.events.errors import InputError
 from gridwarden.events.regions import RegionChange
 from gridwarden.streams.files import FileOptions
 from gridwarden.streams.files.regions import read_regions
+from gridwarden.streams.topics import REGIONS
 
 
 @pytest.fixture
@@ -54,6 +56,21 @@ def test_polygons_that_touch_or_overlap_are_adjacent(read):
     change = read("map.geojson", collection(*shapes, square("A", 3.6)))
     assert change.edges == (("A", "B"), ("A", "D"), ("B", "C"))
     assert [region.population for region in change.regions] == [5, None, None, None]
+
+
+def test_outlines_are_simplified_until_the_map_fits_one_record(read):
+    def wavy(number):
+        turns = np.linspace(0, 2 * np.pi, 600, endpoint=False)
+        radii = 0.4 + 0.02 * (-1) ** np.arange(600)
+        ring = np.c_[number % 12 + radii * np.cos(turns), number // 12 + radii * np.sin(turns)]
+        geometry = {"type": "Polygon", "coordinates": [[*ring.tolist(), ring[0].tolist()]]}
+        return square(f"R{number}", 0) | {"geometry": geometry}
+
+    (alone,) = read("map.geojson", collection(square("A", 0), square("A", 2))).regions
+    assert [sorted({x for x, _ in ring}) for ring in alone.outline] == [[0, 1], [2, 3]]
+    change = read("map.geojson", collection(*map(wavy, range(144))))
+    assert all(3 <= len(region.outline[0]) < 600 for region in change.regions)
+    assert len(change.model_dump_json()) < REGIONS.max_bytes
 
 
 def test_changes_as_json(read):
