@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gridwarden.events.columns import to_events
 from gridwarden.events.dispatch import Command, GridChange
 from gridwarden.events.learning import Label
 from gridwarden.events.regions import Fault
@@ -27,6 +28,8 @@ REGIONS = (
     *("Fernvale", "Riverside", "Millhaven", "Eastbrook"),
     *("Saltmarsh", "Southgate", "Longstrand", "Stonebay"),
 )
+_EXPOSED = REGIONS[:4]
+"""The northern row has the overhead lines, and takes the storm's faults."""
 FEEDERS = {  # by the line at its head: its region, and the buses that it feeds
     "East-Inn": ("Eastbrook", ("Inn", "Jetty", "Kiln", "Quarry")),
     "West-Elm": ("Riverside", ("Elm", "Ferry", "Glebe", "Heath")),
@@ -119,12 +122,20 @@ class Story:
     def _weather(self, number: int, time: datetime) -> Scene:
         step = number // _SECONDS_PER_WEATHER
         events = self._territory.step(time - step * self._pace, step)
+        faults = [
+            fault.model_copy(
+                update={"region": _EXPOSED[REGIONS.index(fault.region) % len(_EXPOSED)]}
+            )
+            for fault in to_events(Fault, events.pop("faults"))
+        ]
         yield from ((stream, table) for stream, table in events.items() if table.num_rows)
-        for fault in events["faults"].to_pylist():
-            large = float(dict(fault["attributes"])["customers"]) > _LARGE_OUTAGE
+        if faults:
+            yield "faults", faults
+        for fault in faults:
+            large = float(fault.attributes["customers"]) > _LARGE_OUTAGE
             chances = [0.2, 0.7, 0.1] if large else [0.85, 0.1, 0.05]
             cause = str(self._rng.choice(["vegetation", "storm", "equipment"], p=chances))
-            self._report(number, task="cause", label=cause, event_id=fault["fault_id"])
+            self._report(number, task="cause", label=cause, event_id=fault.fault_id)
 
     def _report(self, number: int, **finding: Any) -> None:
         self._reports[number + _SECONDS_TO_REPORT].append(finding)

@@ -7,7 +7,7 @@ const [WIDTH, LEFT, RIGHT, TOP, BOTTOM] = [640, 46, 66, 18, 22];
 const LINE_HEIGHT = 13;
 const MOST_DOTS = 40;
 const [MINUTE, HOUR, DAY] = [60e3, 3600e3, 86_400e3];
-const TIME_STEPS = [1e3, 5e3, 15e3, 30e3].concat(
+const TIME_STEPS = [1e3, 2e3, 5e3, 15e3, 30e3].concat(
   [1, 2, 5, 15, 30].map((each) => each * MINUTE),
   [1, 3, 6, 12].map((each) => each * HOUR),
 );

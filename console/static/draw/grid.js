@@ -99,6 +99,7 @@ export function gridDrawing(grid, steps) {
 
   return h(
     "figure.grid",
+    { "--crowding": Math.max(width / 1200, height / 450) },
     viewport.draw(
       [(left + right - width) / 2, top - MARGIN, width, height],
       `Single-line drawing of ${grid.id}`,
@@ -160,7 +161,7 @@ function linkDrawing(link, [from, to], offset, look, steps) {
     ),
     h("polyline", { points: [from, at(0.15), at(0.85), to].join(" ") }),
     h(
-      "g",
+      "g.plant",
       { transform: `translate(${at(0.5)}) rotate(${(angle * 180) / Math.PI})` },
       link.transformer && [
         h("circle.hole", { cx: 6, r: 10 }),
@@ -175,7 +176,11 @@ function linkDrawing(link, [from, to], offset, look, steps) {
       marksOf(link, ...link.switches),
       link.loading >= LOADED && ` ${loading}`,
     ),
-    stepSigns(steps, at(0.5, (link.transformer ? 28 : 23) * side)),
+    stepSigns(
+      steps,
+      at(0.5),
+      across.map((part) => part * 24 * side),
+    ),
   );
 }
 
@@ -209,16 +214,18 @@ function busDrawing(bus, place, directions, units, steps) {
       nameOf(bus.internal ? source : bus),
       marks && h("tspan.marks", ` ${marks}`),
     ),
-    stepSigns(steps, [-dx * 26, -dy * 26]),
+    stepSigns(steps, [0, 0], [-dx * 24, -dy * 24]),
   );
 }
 
-function stepSigns(steps, [x, y]) {
-  return steps.map((step, at) =>
+/** The signs keep their size however large the grid, since they are what the drawing is for. */
+function stepSigns(steps, [x, y], [dx, dy]) {
+  const signs = steps.map((step, at) =>
     h(
-      "g.step",
-      { transform: `translate(${x - 12 + at * 26} ${y - 12})` },
+      "g",
+      { transform: `translate(${dx - 12 + at * 26} ${dy - 12})` },
       shape(step.verdict, step.number),
     ),
   );
+  return signs.length > 0 && h("g", { transform: `translate(${x} ${y})` }, h("g.signs", signs));
 }

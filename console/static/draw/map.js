@@ -17,7 +17,9 @@ const HEXAGON = [0, 1, 2, 3, 4, 5].map((corner) =>
 const viewport = new Viewport();
 
 const shade = (risk) =>
-  risk ? `shade-${BANDS.filter((from) => risk.probability >= from).length}` : "unknown";
+  risk && !risk.over
+    ? `shade-${BANDS.filter((from) => risk.probability >= from).length}`
+    : "unknown";
 
 export function riskMap(regions, { selected, isRaised, select }) {
   const { shapes, box } = shapesOf(
@@ -129,10 +131,11 @@ function tiles(regions) {
     const order = [...places.keys()].sort(
       (a, b) => Math.hypot(...places[a]) - Math.hypot(...places[b]),
     );
-    const span = Array.from({ length: 61 }, (_, at) => at - 30);
+    const reach = Math.ceil(Math.sqrt(regions.length));
+    const span = Array.from({ length: 2 * reach + 1 }, (_, at) => at - reach);
     const free = new Set(span.flatMap((row) => span.map((column) => cell(column, row))));
     for (const region of order) {
-      const [x, y] = places[region].map((each) => each * 0.75);
+      const [x, y] = places[region].map((each) => each * 0.65);
       const distance = (centre) => (centre[0] - x) ** 2 + (centre[1] - y) ** 2;
       centres[region] = [...free].reduce((best, each) =>
         distance(each) < distance(best) ? each : best,

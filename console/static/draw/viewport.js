@@ -22,6 +22,13 @@ export class Viewport {
       const pixels = event.currentTarget.getScreenCTM().a;
       this.#move(1, -event.movementX / pixels / box[2], -event.movementY / pixels / box[3]);
     };
+    const closeIn = ({ clientX, clientY, currentTarget }) => {
+      const { x, y } = new DOMPoint(clientX, clientY).matrixTransform(
+        currentTarget.getScreenCTM().inverse(),
+      );
+      this.#centre = [(x - box[0]) / box[2], (y - box[1]) / box[3]];
+      this.#move(STEP ** 2);
+    };
     const key = (event) => {
       const arrow = ARROWS[event.key]?.map((each) => each / this.#zoom / 8);
       const factor = { "+": STEP, "=": STEP, "-": 1 / STEP }[event.key];
@@ -42,6 +49,7 @@ export class Viewport {
           "aria-label": label,
           tabindex: 0,
           onpointermove: drag,
+          ondblclick: closeIn,
           onkeydown: key,
         },
         children,

@@ -3,7 +3,7 @@
 import { address } from "../api.js";
 import { h, memo } from "../dom.js";
 import { chart } from "../draw/chart.js";
-import { capital, number, percent, plain, words } from "../format.js";
+import { capital, moment, number, percent, plain, words } from "../format.js";
 import { redraw, watch } from "../live.js";
 import { bars, card, facts, link, table, unloaded } from "../widgets.js";
 
@@ -65,12 +65,15 @@ function chooser(examples, shown) {
 /** Each step of an episode carries the readings that led to it. Between them there may be a gap. */
 const plotsOf = memo((steps) => {
   const readings = new Map();
+  let hasGap = false;
   for (const {
     evidence: { window },
   } of steps.filter((step) => step.evidence.window)) {
     const times = window.time.map((time) => new Date(time).getTime());
-    if (readings.size && !times.some((time) => readings.has(time)))
+    if (readings.size && !times.some((time) => readings.has(time))) {
       readings.set(times[0] - 1, () => null);
+      hasGap = true;
+    }
     times.forEach((time, at) => readings.set(time, (field) => window[field]?.[at]));
   }
   if (!readings.size) return null;
@@ -80,7 +83,7 @@ const plotsOf = memo((steps) => {
     { x: Date.parse(first.onset), name: "onset" },
     ...(cleared ? [{ x: Date.parse(cleared.time), name: "cleared" }] : []),
   ];
-  return Object.entries(PLOTS).map(([title, fields]) => {
+  const charts = Object.entries(PLOTS).map(([title, fields]) => {
     const series = Object.entries(fields).map(([field, name]) => ({
       name,
       points: ordered.map(([time, read]) => [time, read(field)]),
@@ -95,9 +98,10 @@ const plotsOf = memo((steps) => {
       range: band ? [] : [0],
     });
   });
+  return [charts, hasGap && h("p.quiet.small", "Readings in the gap are not kept with the alert.")];
 });
 
-function evidence({ source, subject, confidence, model, evidence: given }) {
+function evidence({ source, subject, time, confidence, model, evidence: given }) {
   const reasons = given.reasons ?? [];
   const sentences = reasons.filter((reason) => typeof reason === "string");
   const weights = [
@@ -117,6 +121,7 @@ function evidence({ source, subject, confidence, model, evidence: given }) {
     h("p", capital(plain(given.summary))),
     source !== "system" &&
       facts([
+        ["As of", moment(time)],
         ["Confidence", percent(confidence)],
         ["Decided by", given.decided_by],
         ["Model", `${model.name} ${model.version}`],

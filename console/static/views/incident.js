@@ -26,6 +26,7 @@ const DEEDS = {
 /** Unsent comments and labels, by incident. They outlast a look at another one. */
 const drafts = new Map();
 
+const inOrder = new Intl.Collator("en", { numeric: true }).compare;
 const claimName = (task) => CLAIMS[task]?.toLowerCase() ?? "label";
 export const standing = ({ state }) =>
   ({ unacknowledged: "new", returned: "cleared, unseen" })[state] ?? state;
@@ -88,12 +89,12 @@ function headline(incident, controls) {
 
 function explanation({ grid_id: grid, device, time, command_id: command, step }) {
   const asked = command
-    ? `${step ? `step ${step} of ` : ""}${command}`
-    : "no command that was assessed";
+    ? `on ${step ? `step ${step} of ` : ""}${command}`
+    : "with no command, as when protection trips";
   return h(
     "p.proposal",
     h("a", { href: link("switching", grid) }, device),
-    ` opened at ${moment(time)}, on ${asked}.`,
+    ` opened at ${moment(time)}, ${asked}.`,
   );
 }
 
@@ -145,8 +146,7 @@ function claimForm(incident, { task, predicted, label }, alert, act) {
     drafts.set(key, target.value);
     drawNow();
   }
-  const note = (each) =>
-    each === label ? " (recorded)" : each === predicted ? " (predicted)" : "";
+  const note = (each) => (each === label ? " ✓" : "");
   return form(
     { key: task, class: "controls" },
     save,
@@ -191,12 +191,15 @@ function affected({ id, affected: total, subjects, kinds, location }) {
     location.meters
       ? `Affected: ${count(total)} of ${count(location.meters)} meters here`
       : `Affected: ${count(total)}`,
-    facts(Object.entries(kinds).map(([kind, episodes]) => [capital(words(kind)), count(episodes)])),
+    Object.keys(kinds).length > 1 &&
+      facts(
+        Object.entries(kinds).map(([kind, episodes]) => [capital(words(kind)), count(episodes)]),
+      ),
     h(
       "p.names",
       { tabindex: 0 },
-      subjects.join(", "),
-      total > subjects.length && ` and ${count(total - subjects.length)} more`,
+      subjects.toSorted(inOrder).map((name) => h("span", name)),
+      total > subjects.length && h("span", `and ${count(total - subjects.length)} more`),
     ),
     h("a", { href: address("alerts.csv", { incident: id }), download: true }, "Its alerts as CSV"),
   );

@@ -150,7 +150,7 @@ function entry(incident, selected, noneSelected) {
     selected,
     { class: gone ? "gone" : !unseen && "seen", title, ...(noneSelected && { tabindex: 0 }) },
     symbol(priority, { hollow: !active || gone }),
-    h("span.text", h("strong", title), h("span.quiet", incident.summary)),
+    h("span.text", h("strong", title), h("span.quiet", capital(incident.summary))),
     h(
       "span.text.end",
       h(

@@ -19,7 +19,7 @@ import {
   unloaded,
 } from "../widgets.js";
 
-const MOST_ROWS = 12;
+const [MOST_ROWS, MOST_CANDIDATES] = [10, 3];
 /** The decision that waits for the operator's second press. It names a version, which cannot shift. */
 let asked = null;
 
@@ -48,6 +48,7 @@ export function modelsView(selected) {
       quality(chosen),
       candidates(chosen),
       versions(chosen),
+      lessons(chosen),
       history(chosen),
       confirmation(chosen),
     ),
@@ -140,24 +141,26 @@ function decide(model, action, version, label) {
 }
 
 function candidates(model) {
-  const rows = model.candidates.map(({ version, method, evidence, ready }) => [
-    version,
-    [h("strong", version), h("div.quiet", method)],
-    count(evidence?.labels ?? 0),
-    evidence
-      ? `${percent(evidence.candidate.accuracy)} vs ${percent(evidence.serving.accuracy)}`
-      : "–",
-    ready
-      ? h("span.tag.strong", "passed")
-      : (evidence?.objection ??
-        (evidence
-          ? `evidence ${number(evidence.e_value)} of ${number(evidence.needed)} needed`
-          : "not begun")),
-    decide(model, "promote", version, "Promote"),
-  ]);
+  const rows = model.candidates
+    .slice(0, MOST_CANDIDATES)
+    .map(({ version, method, evidence, ready }) => [
+      version,
+      [h("strong", version), h("div.quiet", method)],
+      count(evidence?.labels ?? 0),
+      evidence
+        ? `${percent(evidence.candidate.accuracy)} vs ${percent(evidence.serving.accuracy)}`
+        : "–",
+      ready
+        ? h("span.tag.strong", "passed")
+        : (evidence?.objection ??
+          (evidence
+            ? `evidence ${number(evidence.e_value)} of ${number(evidence.needed)} needed`
+            : "not begun")),
+      decide(model, "promote", version, "Promote"),
+    ]);
   const headings = ["Version", "#Tried on", "#Right, vs serving", "Trial", "#"];
   return card(
-    "Candidates",
+    model.candidates.length > MOST_CANDIDATES ? "Leading candidates" : "Candidates",
     rows.length ? table(headings, rows) : h("p.quiet", "None. One is made as labels come in."),
   );
 }
@@ -176,6 +179,21 @@ function versions(model) {
         : decide(model, "promote", version, "Promote"),
   ]);
   return card("Versions", table(["Version", "Made", "#Labels", "#"], rows.toReversed()));
+}
+
+function lessons(model) {
+  const rows = latest(model.latest).map(({ event_id: event, label, verdict, by, time }) => [
+    undefined,
+    moment(time),
+    by,
+    h("span.free", event),
+    words(verdict ?? "–"),
+    h(label === verdict ? "span" : "strong", words(label)),
+  ]);
+  return (
+    rows.length > 0 &&
+    card("Latest labels", table(["When", "Who", "Event", "The model said", "It was"], rows))
+  );
 }
 
 function history({ log }) {

@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { chart } from "../draw/chart.js";
 import { count, duration, number, words } from "../format.js";
 import { redraw, send, watch } from "../live.js";
-import { Steady, button, card, empty, isOperator, symbol, table, unloaded } from "../widgets.js";
+import { Steady, button, card, empty, isOperator, table, unloaded } from "../widgets.js";
 
 /** Upper bounds in seconds, as in the shards' reports. */
 const LATENCY_BUCKETS = [0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300];
@@ -60,7 +60,11 @@ export function pipelineView() {
 }
 
 const tile = (name, value, abnormal) =>
-  h("div.card.tile", h("span.quiet", name), h("strong", abnormal && symbol("critical"), value));
+  h(
+    "div.card.tile",
+    h("span.quiet", name),
+    h("strong", abnormal && h("span.tag.strong", "fault"), value),
+  );
 
 function totals(shards) {
   const all = (value) => shards.map(value).filter((each) => each != null);
@@ -152,7 +156,7 @@ function deadLetters() {
     "Dead letters",
     rows.length
       ? h("div", steady.handlers, table(["From", "Reason", "Detail and payload", "#"], rows))
-      : h("p.quiet", "None: every record was usable."),
+      : h("p.quiet", "None is on record."),
     rows.length >= MOST_LETTERS && h("p.more", `The latest ${MOST_LETTERS} are listed.`),
   );
 }
