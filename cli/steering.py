@@ -178,6 +178,12 @@ def _summary(card: ModelCard) -> Iterable[str]:
         f"Labelled events: {counts.learned:,}. Repeated {counts.repeated:,}, corrected "
         f"{counts.corrected:,}, withdrawn {counts.withdrawn:,}, undone {counts.undone:,}."
     )
+    yield (
+        f"Waiting for labels: {card.waiting_samples:,}. "
+        f"Dropped early for lack of memory: {card.evicted_samples:,}."
+    )
+    if card.problem:
+        yield f"The latest study failed: {card.problem}"
     if quality:
         yield (
             f"On the latest {quality.labels:,}: accuracy {quality.accuracy:.3f}, "

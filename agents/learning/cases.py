@@ -26,6 +26,8 @@ class Claim(NamedTuple):
     label: str | None
     target: str | None
     """The alert's episode or the meter's range, if the label named more than this event."""
+    heard: int = 0
+    """The course's count of labels when it came."""
     undone: bool = False
 
 
@@ -66,7 +68,7 @@ class Case:
 
     def claim(self, claim: Claim) -> bool:
         """Whether it is new. An undone claim is remembered, so that its repeat stays undone."""
-        if any(each[:-1] == claim[:-1] for each in self.claims):
+        if any(each[:-2] == claim[:-2] for each in self.claims):
             return False
         self.claims = (*self.claims, claim)
         if len(self.claims) > _MOST_CLAIMS:
@@ -83,7 +85,7 @@ class Case:
 
 _NO_CLAIM = Claim(0, None, None, None)
 _TEXT, _WHOLE, _REAL, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
-_CLAIM = pa.struct(zip(Claim._fields, (_WHOLE, _TEXT, _TEXT, _TEXT, _FLAG), strict=True))
+_CLAIM = pa.struct(zip(Claim._fields, (_WHOLE, _TEXT, _TEXT, _TEXT, _WHOLE, _FLAG), strict=True))
 _SCHEMA = pa.schema(
     zip(
         (each.name for each in fields(Case)),

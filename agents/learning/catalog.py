@@ -130,6 +130,11 @@ class ModelCard(BaseModel):
     drifts: list[Drift] = []
     labels: LabelCounts = LabelCounts()
     latest: list[Lesson] = []
+    waiting_samples: int = 0
+    evicted_samples: int = 0
+    """Dropped before their time, to keep within the memory bound."""
+    problem: str | None = None
+    """Why the latest study made no candidate."""
 
 
 class Shelf(BaseModel):
@@ -138,9 +143,6 @@ class Shelf(BaseModel):
     models: list[ModelCard]
     parked_labels: int = 0
     """Those that wait for their events."""
-    waiting_samples: int = 0
-    evicted_samples: int = 0
-    """Dropped before their time, to keep within the memory bound."""
 
 
 class Ruling(BaseModel):

@@ -40,6 +40,7 @@ class Progress(BaseModel):
     """The count of labels at the latest change of topology."""
     studies: int = 0
     studying: bool = False
+    problem: str | None = None
 
 
 class Course:
@@ -48,7 +49,7 @@ class Course:
     def __init__(self, name: str, settings: Learning, *, at_once: bool) -> None:
         self.name, self._settings, self._at_once = name, settings, at_once
         self._syllabus = SYLLABUSES[task_of(name)]
-        self._declared = settings.declared.get(name, Declared())
+        self._declared = self._syllabus.declared or settings.declared.get(name, Declared())
         self.versions = Versions(name, settings.versions)
         self.neighbours: tuple[tuple[str, str], ...] | None = None
         self._set_up(Progress())
@@ -101,12 +102,12 @@ class Course:
         self.versions.serve(self.versions.named(version), "rollback", time, by, reason)
         self.restart()
 
-    def undo(self, undone: list[int], time: datetime, by: str, reason: str | None) -> None:
-        """Leave every version that the labels of these cases had a part in."""
-        first, version = self.ledger.first + undone[0], self.versions.serving
+    def undo(self, first: int, time: datetime, by: str, reason: str | None) -> None:
+        """Leave every version that was chosen once the count of labels had passed `first`."""
+        version = self.versions.serving
         self._catch_up()
         passed = set()
-        while version.judged_to > first and version.parent and version.parent not in passed:
+        while version.chosen_at > first and version.parent and version.parent not in passed:
             passed.add(version.version)
             version = self.versions.named(version.parent)
         self.versions.serve(version, "undo", time, by, reason)
@@ -126,6 +127,14 @@ class Course:
         progress = self._progress
         progress.began = progress.next_review = progress.taken.count
         progress.next_study = progress.began + FIRST_STUDY
+
+    def remap(self, neighbours: tuple[tuple[str, str], ...] | None) -> None:
+        """Carry what has been learned over to another map of the regions, at once."""
+        if neighbours != self.neighbours:
+            self.neighbours = neighbours
+            self.adapt()
+            if self.intake.taken.labels.learned >= FIRST_STUDY:
+                self._begin_study()
 
     def study(self) -> dict[str, Study]:
         """The outstanding one by its id, with the ledger as it is when first asked for."""
@@ -152,10 +161,11 @@ class Course:
     def finish(self, result: str) -> None:
         findings, record = Findings.model_validate_json(result), self.versions.record
         self._progress.studying, self._study = False, None
+        self._progress.problem = findings.problem
         self._catch_up()
         leaving = self.intake.cases.ledger[: findings.absorbed]
         # What was corrected meanwhile would be absorbed as it was. The next study takes it.
-        if not any(case.event_id in self.intake.taken.amended for case in leaving):
+        if set(self.intake.taken.amended).isdisjoint(case.event_id for case in leaving):
             if findings.base:
                 self.versions.hold(findings.base.digest, findings.base.text)
                 record.base = findings.base.digest
@@ -202,6 +212,9 @@ class Course:
             drifts=watched.drifts,
             labels=self.intake.taken.labels,
             latest=self._watch.latest(),
+            waiting_samples=self.intake.cases.waiting,
+            evicted_samples=self.intake.cases.evicted,
+            problem=self._progress.problem,
         )
 
     def state(self) -> dict[str, np.ndarray]:
@@ -227,16 +240,15 @@ class Course:
 
     @property
     def _now(self) -> datetime:
-        return from_microseconds(self.intake.taken.last_label)
+        return from_microseconds(self.intake.taken.now)
 
     def _features(self, base: Bundle) -> list[Feature]:
         own = {each.name.lower() for each in base.features}
-        extra = {**self._syllabus.attributes, **self._declared.attributes}
         return [
             *base.features,
             *(
                 Feature(name, () if kind == "text" else None)
-                for name, kind in extra.items()
+                for name, kind in self._declared.attributes.items()
                 if name.lower() not in own
             ),
         ]
@@ -301,7 +313,7 @@ class Course:
             **dict(Version(**dict(winner))) | {"by": by},
             root=record.root,
             learned_to=winner.seen,
-            judged_to=self.ledger.end,
+            chosen_at=self.intake.taken.count,
         )
         record.candidates = [
             each for each in record.candidates if each.seen >= winner.seen and each is not winner

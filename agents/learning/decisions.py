@@ -94,10 +94,10 @@ class Decisions:
 
 
 def _undo(course: Course, decision: Decision) -> int:
-    if not (places := course.intake.undo(decision)):
+    if not (heard := course.intake.undo(decision)):
         times = [claim.time for case in course.ledger.between(0) for claim in case.claims]
         since = f"{from_microseconds(min(times)):%Y-%m-%d %H:%M} UTC" if times else None
         kept = f"; those kept go back to {since}" if since else ""
         raise InputError(f"no label of {course.name} matches{kept}")
-    course.undo(places, decision.time, decision.by, decision.reason)
-    return len(places)
+    course.undo(min(heard), decision.time, decision.by, decision.reason)
+    return len(heard)

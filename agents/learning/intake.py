@@ -23,7 +23,8 @@ class Taken(BaseModel):
     labels: LabelCounts = LabelCounts()
     count: int = 0
     """How many times an event's class has been set or changed."""
-    last_label: int = 0
+    now: int = 0
+    """When the latest record was sent, or in a replay its time."""
     clocks: dict[str, int] = {}
     """The latest subjects' times. Their median is the feed's, which one wrong clock cannot move."""
     eras: dict[str, list[str]] = {}
@@ -120,7 +121,7 @@ class Intake:
         counts, count, heard = self.taken.labels, self.taken.count, False
         for case in cases:
             first, before = not case.claims, case.label
-            if case.claim(claim):
+            if case.claim(claim._replace(heard=count)):
                 heard = True
                 if first:
                     self.cases.enter(case)
@@ -132,16 +133,15 @@ class Intake:
             return heard
         if claim.by != SERVICE:
             self.taken.may_presume += _PRESUMED_PER_LABEL
-        self.taken.last_label = claim.time
         self.on_label()
         return True
 
     def undo(self, decision: Decision) -> list[int]:
-        """Take back the labels that a decision names. Returns their cases' places in the ledger."""
+        """Take back the labels that a decision names. Returns, for each case, the first `heard`."""
         start = to_microseconds(decision.start) if decision.start else 0
         end = to_microseconds(decision.end) if decision.end else 2**62
-        places = []
-        for place, case in enumerate(self.cases.ledger):
+        heard = []
+        for case in self.cases.ledger:
             claims = tuple(
                 each._replace(undone=True)
                 if start <= each.time <= end and decision.labels_by in (None, each.by)
@@ -149,11 +149,11 @@ class Intake:
                 for each in case.claims
             )
             if claims != case.claims:
+                heard.append(min(each.heard for each in claims if each not in case.claims))
                 before, case.claims = case.label, claims
                 self._recount(case, before, first=False)
-                places.append(place)
-        self.taken.labels.undone += len(places)
-        return places
+        self.taken.labels.undone += len(heard)
+        return heard
 
     @property
     def _now(self) -> int:

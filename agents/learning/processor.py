@@ -77,7 +77,9 @@ class Learner(Processor):
             changed |= self._change_map(batch[REGIONS])
         streams = (self._samples, Sample), (LABELS, Label), (DECISIONS, Decision)
         events = [self._events(batch[name], kind) for name, kind in streams if batch.get(name)]
-        for _, row, event in heapq.merge(*events, key=itemgetter(0)):
+        for now, row, event in heapq.merge(*events, key=itemgetter(0)):
+            for course in self._courses.values():
+                course.intake.taken.now = now
             if isinstance(event, Sample):
                 self._sample(event, outcome)
             elif isinstance(event, Label):
@@ -152,7 +154,8 @@ class Learner(Processor):
         if kind is not Sample:
             rows = np.flatnonzero(pc.equal(table["task"], self._task).to_numpy())
         own = table.take(rows)
-        order = microseconds(own[SENT if SENT in own.column_names else "time"])
+        live = SENT in own.column_names
+        order = 1000 * own[SENT].to_numpy() if live else microseconds(own["time"])
         events = to_events(kind, own.select(arrow_schema(kind).names))
         return zip(order.tolist(), rows.tolist(), events, strict=True)
 
@@ -164,9 +167,7 @@ class Learner(Processor):
                 self._atlas.apply(change, now)
             except InputError:
                 continue  # The job that scores the regions says why.
-            if course.neighbours != (edges := self._atlas.edges()):
-                course.neighbours = edges
-                course.restart()
+            course.remap(self._atlas.edges())
         return True
 
     def _sample(self, sample: Sample, outcome: Outcome) -> None:
@@ -221,8 +222,6 @@ class Learner(Processor):
             outcome.views[catalog.MODELS] = catalog.Shelf(
                 models=[each.card() for each in courses],
                 parked_labels=len(self._parking),
-                waiting_samples=waiting,
-                evicted_samples=sum(each.intake.cases.evicted for each in courses),
             ).model_dump_json()
         return outcome
 

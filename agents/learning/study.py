@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from pydantic import BaseModel
 
+from gridwarden.events.errors import InputError
 from gridwarden.models.bundle import Bundle, unpack_bundle
 from gridwarden.models.features import Feature
 from gridwarden.models.online.student import Examples, Student
@@ -27,9 +28,10 @@ class Packed(BaseModel):
 class Findings(BaseModel):
     seen: int
     """The position in the ledger up to which the candidates have learned."""
-    candidates: dict[str, Packed]
-    class_weights: list[float]
-    base: Packed | None
+    candidates: dict[str, Packed] = {}
+    class_weights: list[float] = []
+    problem: str | None = None
+    base: Packed | None = None
     absorbed: int
     """How many of the ledger's oldest cases `base` has taken in."""
 
@@ -49,6 +51,14 @@ class Study:
     balance: float
 
     def __call__(self) -> str:
+        try:
+            findings = self._findings()
+        except InputError as error:
+            # The ledger must keep to its bound, and later labels may do better.
+            findings = Findings(seen=self.seen, absorbed=self.excess, problem=str(error))
+        return findings.model_dump_json()
+
+    def _findings(self) -> Findings:
         base, absorbed = unpack_bundle(self.base), None
         examples = replace(self.examples, serving=unpack_bundle(self.serving))
         if leaving := int(np.searchsorted(self.places, self.excess)):
@@ -66,7 +76,7 @@ class Study:
             class_weights=class_weights(y, len(examples.classes), self.balance).tolist(),
             base=absorbed,
             absorbed=self.excess,
-        ).model_dump_json()
+        )
 
 
 def _under(examples: Examples, features: tuple[Feature, ...]) -> Examples:

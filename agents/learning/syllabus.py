@@ -1,7 +1,6 @@
 """What differs between the tasks: who learns, and what a candidate must show."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from gridwarden.agents.timeline import SECOND
 from gridwarden.events.learning import Declared, Learning, Task
@@ -19,21 +18,25 @@ class Syllabus:
     """The class whose recall must not fall."""
     computed: bool = False
     """Its labels come from the physics, thousands at a time, and need no probation."""
-    attributes: Mapping[str, str] = field(default_factory=dict)
-    """What its student needs besides the bundle's features."""
+    declared: Declared | None = None
+    """In place of the settings', where the task fixes them."""
 
 
 SYLLABUSES: dict[Task, Syllabus] = {
     "meter": Syllabus(),
     "cause": Syllabus(balance=0.5),
     "equipment": Syllabus(),
-    "dispatch": Syllabus(protected="dangerous", computed=True, attributes={"grid": "text"}),
-    "outage": Syllabus("probability"),
+    "dispatch": Syllabus(
+        protected="dangerous",
+        computed=True,
+        declared=Declared(classes=("dangerous", "risky", "safe"), attributes={"grid": "text"}),
+    ),
+    "outage": Syllabus("probability", balance=0),
 }
 
 
 def student_for(base: Bundle, settings: Learning) -> Student:
-    if base.scorer.kind == "forest":
+    if base.scorer.kind in ("forest", "routed-forests"):
         from gridwarden.models.online import forests
 
         return forests.GridForestStudent() if base.task == "dispatch" else forests.ForestStudent()

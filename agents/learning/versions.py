@@ -23,8 +23,9 @@ class Kept(Version):
     root: str
     """The digest of the configured or pushed bundle that it descends from."""
     learned_to: int = 0
-    judged_to: int = 0
-    """The positions in the ledger up to which labels had a part in making it, and choosing it."""
+    """The position in the ledger up to which it has learned."""
+    chosen_at: int = 0
+    """The course's count of labels when it was promoted."""
     parent: str | None = None
     """The version that it replaced."""
 
@@ -101,7 +102,7 @@ class Versions:
         taken = {each.version: each.digest for each in record.versions}
         if taken.get(bundle.version, bundle.digest) != bundle.digest:
             if action == "configure":
-                record.versions = [v for v in record.versions if v.version != bundle.version]
+                self._drop(self.named(bundle.version))
             else:
                 bundle = replace(bundle, version=f"{bundle.version[:100]}-{bundle.digest[:6]}")
         self._bundles[bundle.digest] = bundle
@@ -164,12 +165,7 @@ class Versions:
             if version.version not in (serving.version, serving.parent) and (
                 version.digest != record.root
             ):
-                record.versions.remove(version)
-                self.views[f"bundle:{version.digest}"] = None
-                for child in record.versions:
-                    child.parent = (
-                        version.parent if child.parent == version.version else child.parent
-                    )
+                self._drop(version)
         held = self._digests()
         self._texts = {digest: text for digest, text in self._texts.items() if digest in held}
         scoring = {serving.digest, record.base, *(each.digest for each in record.candidates)}
@@ -186,6 +182,13 @@ class Versions:
         self.record = Record.model_validate_json(state["versions"].tobytes())
         self._texts = {d: state[f"bundle:{d}"].tobytes().decode() for d in self._digests()}
         self.views = {}
+
+    def _drop(self, version: Kept) -> None:
+        self.record.versions.remove(version)
+        self.views[f"bundle:{version.digest}"] = None
+        for child in self.record.versions:
+            if child.parent == version.version:
+                child.parent = None if version.parent == child.version else version.parent
 
     def _digests(self) -> set[str]:
         record = self.record

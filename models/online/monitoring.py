@@ -9,7 +9,6 @@ import numpy as np
 from gridwarden.models.online.trial import Answers
 
 _MOST_ERRORS = 8192
-_DRIFT_SIGNIFICANCE = 1e-5
 
 
 def scores(y: np.ndarray, answers: Answers, classes: Sequence[str]) -> dict[str, Any]:
@@ -54,7 +53,7 @@ class DriftDetector:
         if self._adwin is None:
             from river.drift import ADWIN
 
-            self._adwin = ADWIN(delta=_DRIFT_SIGNIFICANCE)
+            self._adwin = ADWIN()
             for earlier in self.errors:
                 self._adwin.update(earlier)
         self.errors.append(int(error))

@@ -52,7 +52,8 @@ class Trial:
             return self._by_group(self._hits() * class_weights[self.y])
         truth = np.eye(len(class_weights))[self.y]
         errors = [((each.probabilities - truth) ** 2).sum(axis=1) / 2 for each in self._both]
-        return self._by_group(np.clip(_BRIER_SCALE * (errors[1] - errors[0]), -1, 1))
+        gains = _BRIER_SCALE * (errors[1] - errors[0]) * class_weights[self.y]
+        return self._by_group(np.clip(gains, -1, 1))
 
     def accuracy_gains(self) -> np.ndarray:
         return self._by_group(self._hits())
