@@ -19,7 +19,7 @@ def inert(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
-class _Formatter(logging.Formatter):
+class Formatter(logging.Formatter):
     """A record's `extra` become fields."""
 
     def format(self, record: logging.LogRecord) -> str:
@@ -37,6 +37,6 @@ class _Formatter(logging.Formatter):
 
 def start_logging(settings: Settings) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
+    handler.setFormatter(Formatter())
     logging.basicConfig(handlers=[handler])
     logging.getLogger("gridwarden").setLevel(settings.log_level.upper())

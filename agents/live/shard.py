@@ -125,6 +125,7 @@ class Shard:
         """Where in the input a model's present version begins, given what has been read."""
         reached = {name: position + 1 for name, (position, _) in self.notes.forwarded.items()}
         own = set(self._layout.own_logs(self._number)) - {self._layout.inbox(self._number)}
+        own |= set() if self._layout.job.sharded else set(self._layout.change_logs())
         return Adoption(
             job=self._layout.job.name,
             shard=self._number,

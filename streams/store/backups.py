@@ -45,7 +45,8 @@ class _Shard(BaseModel):
 
 
 async def _stored(redis: Redis, prefix: str) -> list[str]:
-    keys = {key.decode() async for key in redis.scan_iter(f"{{{prefix}:*:*}}:head", 10_000)}
+    heads = redis.scan_iter(f"{{{prefix}:*:*}}:head", 10_000)
+    keys = {key.decode() async for key in heads if await redis.hexists(key, "shards")}
     return sorted(key.removeprefix(f"{{{prefix}:").removesuffix("}:head") for key in keys)
 
 

@@ -46,10 +46,13 @@ class Service:
         topics = dict.fromkeys(map(Topics(prefix).of, STREAMS.values()), 4)
         self.cluster = Cluster(Settings(**self.settings))
         self.cluster.ensure(topics, PATIENCE)
-        options = librdkafka_options(Settings(**self.settings))
-        self.producer = Producer(options | {"enable.idempotence": True})
-        self.offsets = Consumer(options | {"group.id": prefix})
+        self._options = librdkafka_options(Settings(**self.settings))
+        self.connect_producer()
+        self.offsets = Consumer(self._options | {"group.id": prefix})
         stack.callback(self.offsets.close)
+
+    def connect_producer(self):
+        self.producer = Producer(self._options | {"enable.idempotence": True})
 
     def start_worker(self, **changes):
         settings = self.settings | {"lease": 2, "reorder_wait": 0.5} | changes
