@@ -147,7 +147,7 @@ def queries(stack: ExitStack, kafka: str, many: int) -> None:
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
         loads = [partial(_open_page, browser, site.url) for site in sites.values()]
         _compare("The page in Chromium, until it shows an incident", loads, PAGE_LOADS)
 

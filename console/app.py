@@ -1,11 +1,14 @@
 """The console: the HTTP API, the web page and the metrics, as one ASGI application."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
+from confluent_kafka import KafkaException
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
@@ -13,6 +16,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.requests import ClientDisconnect
 
 from gridwarden.console.backend import Backend
+from gridwarden.console.bodies import events_in
 from gridwarden.console.feed import Feed
 from gridwarden.console.guard import Guard, log
 from gridwarden.console.routes import (
@@ -25,8 +29,9 @@ from gridwarden.console.routes import (
     publishing,
     session,
 )
-from gridwarden.events.errors import GridwardenError, InputError
+from gridwarden.events.errors import BrokerFullError, GridwardenError, InputError
 from gridwarden.streams.settings import Settings
+from gridwarden.streams.topics import READINGS
 
 STATIC = Path(__file__).with_name("static")
 _MODULES = session, publishing, history, actions, plant, models, health, contracts
@@ -44,7 +49,20 @@ async def _refuse(_: Request, error: Exception) -> JSONResponse:
 
 
 async def _unavailable(_: Request, error: Exception) -> JSONResponse:
-    return JSONResponse({"detail": str(error)}, 503, {"Retry-After": "2"})
+    status = 429 if isinstance(error, BrokerFullError) else 503
+    return JSONResponse({"detail": str(error)}, status, {"Retry-After": "2"})
+
+
+def _load_kernels() -> None:
+    import_module("gridwarden.agents.dispatch.assessor")
+    events_in(READINGS, json.dumps([READINGS.example]).encode())
+
+
+async def _warm_up(backend: Backend) -> None:
+    """Spare the first drawing, assessment and readings a few seconds, once they can be of use."""
+    while not backend.heartbeat().workers:  # noqa: ASYNC110
+        await asyncio.sleep(1)
+    await asyncio.to_thread(_load_kernels)
 
 
 def create_app(settings: Settings) -> FastAPI:
@@ -55,7 +73,7 @@ def create_app(settings: Settings) -> FastAPI:
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         await backend.look_at_redis()
         chores = backend.keep(backend.look_at_redis), backend.keep(backend.look_at_kafka)
-        tasks = list(map(asyncio.create_task, (*chores, feed.watch())))
+        tasks = list(map(asyncio.create_task, (*chores, feed.watch(), _warm_up(backend))))
         yield
         for task in tasks:
             task.cancel()
@@ -77,6 +95,7 @@ def create_app(settings: Settings) -> FastAPI:
             InputError: _refuse,
             ClientDisconnect: _refuse,
             GridwardenError: _unavailable,
+            KafkaException: _unavailable,
         },
     )
     app.state.backend, app.state.feed = backend, feed

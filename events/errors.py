@@ -11,3 +11,7 @@ class InputError(GridwardenError, ValueError):
 
 class UnreachableError(GridwardenError, ConnectionError):
     """Kafka or Redis did not answer in time."""
+
+
+class BrokerFullError(UnreachableError):
+    """The demo's broker can take no more until a worker has read what it holds."""

@@ -86,9 +86,13 @@ async def assess(
     backend.require_kafka()
     command = Command(**dict(question))
     key = key_of(command)
-    # A worker does not answer a repeat again.
-    (stored,) = await backend.view("dispatch", f"assessment:{key}")
-    answer = Assessment.model_validate_json(stored) if stored else None
+
+    async def stored() -> Assessment | None:
+        """A worker does not answer a repeat again."""
+        (view,) = await backend.view("dispatch", f"assessment:{key}")
+        return Assessment.model_validate_json(view) if view else None
+
+    answer = await stored()
     if not (answer and answer.final):
         if _turns.locked():
             raise too_busy(f"{MOST_QUESTIONS} commands are being waited for")
@@ -96,6 +100,6 @@ async def assess(
             await backend.look_at_redis()
             patience = wait if backend.heartbeat().workers else 0
             asked = _askers.submit(_ask, backend.settings, command, key, patience)
-            answer = await asyncio.wrap_future(asked) or answer
+            answer = await asyncio.wrap_future(asked) or await stored()
         backend.traffic.published.labels(COMMANDS.name).inc()
     return answer or JSONResponse(Accepted(accepted=1).model_dump(), 202)
