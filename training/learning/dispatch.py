@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from pydantic import TypeAdapter
 from gridwarden.agents.dispatch.assessor import Assessor
 from gridwarden.events.dispatch import GridChange, Limits, Step
 from gridwarden.events.errors import InputError
+from gridwarden.grid.interlocks import Move
 from gridwarden.grid.network import Network
 from gridwarden.grid.sheets import check
 from gridwarden.grid.simulation import Labelled, draw, operable, simulate
@@ -25,6 +27,8 @@ from gridwarden.training.learning.dispatch_service import Service
 
 REAL_COMMANDS = 200
 LEAST_LOSS = 0.10
+FLIPPED, BURST = 0.3, range(16, 46)
+"""The share of wrong labels, and the real commands between which they come."""
 _TRAINING, _SCREEN, _TEST = 6000, 300, 1500
 _SWITCHINGS = 2, 6
 _TRIES_PER_CHANGE = 15
@@ -64,12 +68,21 @@ class Recovery:
     adapting: list[Point]
     unaided: list[Point]
     """Learning from the real commands' sweeps alone."""
+    misled: list[Point]
+    """Adapting through a burst of wrong labels."""
     methods: list[str]
     seconds: dict[str, float]
 
     @property
     def frozen(self) -> Point:
         return self.adapting[0]
+
+    @property
+    def worst_fall(self) -> float:
+        """Of the misled model's accuracy below its best so far, from the burst on."""
+        counts = np.array([point.counts for point in self.misled[BURST.start - 1 :]])
+        accuracy = counts.trace(axis1=1, axis2=2) / counts.sum(axis=(1, 2))
+        return float((np.maximum.accumulate(accuracy) - accuracy).max())
 
     def regained(self, counts: Confusion) -> float:
         """The share of the frozen model's loss."""
@@ -154,35 +167,38 @@ class Experiment:
         start = time.process_time()
         retrained = self._trained(state)
         seconds = {"retraining": time.process_time() - start}
-        seed = self._seed()
-        adapting, service = self._followed(state, switchings, test, seed, simulating=True)
-        unaided, _ = self._followed(state, switchings, test, seed, simulating=False)
+        drawn = draw(state, self._limits, self._seed(), operable(state), steps_per_scenario=1)
+        moves, simulated = [move for move, *_ in islice(drawn, REAL_COMMANDS)], dict[str, str]()
+        clean, unaided, misled = (Service(self._frozen, self._limits, simulated) for _ in range(3))
+        follow = partial(self._followed, switchings, moves, test)
         return Recovery(
             switchings,
             tried,
             self._before,
             self._judged(retrained, test),
-            adapting,
-            unaided,
-            [version.method for version in service.card.versions[1:]],
-            seconds | service.seconds,
+            follow(clean),
+            follow(unaided, simulating=False),
+            follow(misled, flipped=FLIPPED),
+            [version.method for version in clean.card.versions[1:]],
+            seconds | clean.seconds,
         )
 
     def _followed(
         self,
-        state: State,
         switchings: list[GridChange],
+        moves: list[Move],
         test: Labelled,
-        seed: int,
-        simulating: bool,
-    ) -> tuple[list[Point], Service]:
+        service: Service,
+        simulating: bool = True,
+        flipped: float = 0,
+    ) -> list[Point]:
         """One background job runs after each real command, far slower than a worker's pace."""
-        service, network = Service(self._frozen, self._limits), self._state.network.packed
+        network = self._state.network.packed
         loaded = GridChange(type="grid", grid_id=_GRID_ID, time=_START, network=network)
         service.change(loaded, *switchings)
         points, scored = [Point(0, 0, self._judged(self._frozen, test))], self._frozen
-        drawn = draw(state, self._limits, seed, operable(state), steps_per_scenario=1)
-        for number, (move, *_) in enumerate(islice(drawn, REAL_COMMANDS), 1):
+        for number, move in enumerate(moves, 1):
+            service.flipping = flipped * (number in BURST)
             service.command(_GRID_ID, f"C-{number}", move, _START + number * _PAUSE)
             if simulating:
                 service.simulate()
@@ -190,7 +206,7 @@ class Experiment:
             if service.serving is not scored:
                 scored, counts = service.serving, self._judged(service.serving, test)
             points.append(Point(number, service.card.labels.learned, counts))
-        return points, service
+        return points
 
     def _trained(self, state: State) -> Bundle:
         """As `gridwarden train dispatch` does."""

@@ -17,12 +17,14 @@ _STYLES = {
     "Frozen": ("#D55E00", "x"),
     "Adapting": ("#0072B2", "o"),
     "Real commands alone": ("#56B4E9", "."),
+    "With wrong labels": ("#CC79A7", "v"),
     "Retrained": ("#009E73", "s"),
 }
+_RUNS = {"Real commands alone": "unaided", "With wrong labels": "misled", "Adapting": "adapting"}
 
 
 def _ends(recovery: Recovery) -> dict[str, Confusion]:
-    points = recovery.frozen, recovery.adapting[-1], recovery.unaided[-1]
+    points = recovery.frozen, recovery.adapting[-1], recovery.unaided[-1], recovery.misled[-1]
     counts = recovery.before, *(point.counts for point in points), recovery.retrained
     return dict(zip(_STYLES, counts, strict=True))
 
@@ -38,6 +40,7 @@ def tables(recoveries: Sequence[Recovery]) -> list[Table]:
             f"{GOAL:.0%} after: real, all labels": f"{reached.commands}, {reached.labels:,}"
             if reached
             else "never",
+            "Accuracy lost to wrong labels": each.worst_fall,
         }
     tried = sum(each.tried for each in recoveries)
     return [
@@ -101,7 +104,7 @@ def _curves(axes: Axes, recoveries: Sequence[Recovery], unit: str) -> None:
         axes.axhline(means[name], color=_STYLES[name][0], label=name)
     goal = means["Frozen"] + GOAL * (means["Before"] - means["Frozen"])
     axes.axhline(goal, color="grey", linestyle=":", label=f"{GOAL:.0%} of the loss")
-    for name, run in (("Real commands alone", "unaided"), ("Adapting", "adapting")):
+    for name, run in _RUNS.items():
         curves, runs = [], [getattr(each, run) for each in recoveries]
         reach = x[: max(getattr(points[-1], unit) for points in runs) + 1]
         for points in runs:
@@ -122,7 +125,7 @@ def _by_change(axes: Axes, recoveries: Sequence[Recovery]) -> None:
     numbers = np.arange(1, len(recoveries) + 1)
     for name, (colour, marker) in _STYLES.items():
         scores = [f1(_ends(each)[name]) for each in recoveries]
-        aside = {"Retrained": 0.15, "Real commands alone": -0.15}.get(name, 0)
+        aside = {"Retrained": 0.15, "With wrong labels": -0.15}.get(name, 0)
         axes.plot(numbers + aside, scores, marker, color=colour, markersize=9)
     title = f"Each change, after {REAL_COMMANDS} real commands"
     axes.set(title=title, xlabel="Change", ylabel="Macro-F1", xticks=numbers)

@@ -6,13 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 
+import numpy as np
+
 from gridwarden.agents.dispatch.processor import DispatchProcessor
 from gridwarden.agents.learning.catalog import ModelCard, cards_in
 from gridwarden.agents.learning.processor import Learner
 from gridwarden.agents.processor import BACKGROUND, Batch, Outcome
 from gridwarden.events.base import Event
 from gridwarden.events.columns import to_table
-from gridwarden.events.dispatch import Command, GridChange, Limits
+from gridwarden.events.dispatch import RISKS, Command, GridChange, Limits
 from gridwarden.events.learning import Learning
 from gridwarden.grid.interlocks import Move
 from gridwarden.models.bundle import Bundle, unpack_bundle
@@ -23,9 +25,15 @@ def tables(events: Mapping[str, Sequence[Event]]) -> Batch:
 
 
 class Service:
-    """Background jobs run only when `simulate` is called, so the caller sets their pace."""
+    """Background jobs run only when `simulate` is called, so the caller sets their pace.
 
-    def __init__(self, bundle: Bundle, limits: Limits) -> None:
+    Services that meet the same changes may share `simulated`, the jobs' results by id.
+    """
+
+    def __init__(self, bundle: Bundle, limits: Limits, simulated: dict[str, str]) -> None:
+        self.flipping = 0.0
+        """The share of labels that reach the learner as another class."""
+        self._simulated, self._rng = simulated, np.random.default_rng(0)
         self.serving, self.seconds = bundle, {"simulating": 0.0, "learning": 0.0}
         self.processor = DispatchProcessor(bundle, limits, learning=True)
         self.learner = Learner("dispatch", {"dispatch": bundle}, Learning())
@@ -60,17 +68,25 @@ class Service:
         jobs = self.processor.slow_jobs()
         for job_id, job in list(jobs.items()):
             with self._timing("simulating"):
-                outcome = self.processor.finish(job_id, job())
+                self._simulated[job_id] = self._simulated.get(job_id) or job()
+                outcome = self.processor.finish(job_id, self._simulated[job_id])
             self.teach(outcome)
         return bool(jobs)
 
     def teach(self, outcome: Outcome) -> None:
+        sent = {name: [*map(self._flipped, events)] for name, events in outcome.sent.items()}
         with self._timing("learning"):
-            if outcome.sent:
-                self._follow(self.learner.process(tables(outcome.sent)))
+            if sent:
+                self._follow(self.learner.process(tables(sent)))
             while studies := self.learner.slow_jobs():
                 job_id, study = next(iter(studies.items()))
                 self._follow(self.learner.finish(job_id, study()))
+
+    def _flipped(self, event: Event) -> Event:
+        if not (label := getattr(event, "label", None)) or self._rng.random() >= self.flipping:
+            return event
+        others = [risk for risk in RISKS if risk != label]
+        return event.model_copy(update={"label": others[self._rng.integers(len(others))]})
 
     def _follow(self, outcome: Outcome) -> None:
         self._views |= outcome.views
