@@ -10,17 +10,21 @@ from gridwarden.events.learning import Task
 from gridwarden.models.bundle import Bundle, load_bundle, load_pretrained
 from gridwarden.streams.settings import Settings, name_and_path
 from gridwarden.streams.topics import (
+    ACTIONS,
+    ALERTS,
     COMMANDS,
     DECISIONS,
     EQUIPMENT,
     FAULTS,
     GRIDS,
+    INCIDENTS,
     LABELS,
     METER_EVENTS,
     READINGS,
     REGIONS,
     SAMPLES,
     TOPOLOGY,
+    VERDICTS,
     WEATHER,
     Stream,
 )
@@ -120,6 +124,12 @@ def _dispatch(settings: Settings) -> Factory:
     return partial(DispatchProcessor, bundle, settings.dispatch, learning=learning)
 
 
+def _incidents(settings: Settings) -> Factory:
+    from gridwarden.agents.incidents.processor import IncidentProcessor
+
+    return partial(IncidentProcessor, settings.incidents)
+
+
 def _learner(scoring: Job, task: Task, settings: Settings) -> Factory:
     from gridwarden.agents.learning.processor import Learner
 
@@ -142,6 +152,15 @@ JOBS: tuple[Job, ...] = (
     Job("regions", (WEATHER, FAULTS), REGIONS, _regions, one_order=True, tasks=("cause", "outage")),
     Job("equipment", (EQUIPMENT,), None, _equipment, tasks=("equipment",)),
     Job("dispatch", (COMMANDS,), GRIDS, _dispatch, tasks=("dispatch",)),
+    Job(
+        "incidents",
+        (VERDICTS, *ALERTS.values(), ACTIONS),
+        TOPOLOGY,
+        _incidents,
+        follows=("meters",),
+        patience=0.5,
+        also_changes=(GRIDS, INCIDENTS),
+    ),
 )
 JOBS += tuple(
     Job(

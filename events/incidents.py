@@ -13,6 +13,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic_settings import NoDecode
 
 from gridwarden.events.base import Event, Identifier, Time
 from gridwarden.events.learning import Task
@@ -92,6 +93,8 @@ class Switching(Output):
     """Of the command that asked for it. Without one, protection may have opened the device."""
     step: int | None = None
     """Its number in a switching sheet, from 1."""
+    planned: bool = False
+    """The command was assessed as safe or risky, so it had declared the load that it cut off."""
 
 
 class Example(Output):
@@ -101,6 +104,8 @@ class Example(Output):
     episode: str
     subject: str
     kind: str
+    event_id: str | None = None
+    """Of the fault, sample or forecast that raised it."""
 
 
 class Claim(Output):
@@ -134,24 +139,26 @@ class Incident(Output):
     affected: int
     """How many meters, or other subjects, have had an alert."""
     still_affected: int
-    subjects: list[str] = []
+    subjects: list[str] = Field(default_factory=list)
     """The first hundred of them."""
-    kinds: dict[str, int] = {}
+    kinds: dict[str, int] = Field(default_factory=dict)
     """How many episodes of each kind it has."""
-    circuits: list[str] = []
+    circuits: list[str] = Field(default_factory=list)
     """What `circuit_of` gives for its alerts."""
-    examples: list[Example] = []
+    examples: list[Example] = Field(default_factory=list)
     summary: str = ""
     """That of its gravest alert."""
     cause: Cause | None = None
     switching: Switching | None = None
-    claims: list[Claim] = []
+    claims: list[Claim] = Field(default_factory=list)
+    overflow: bool = False
+    """It gathers unrelated small troubles that came too fast to be listed one by one."""
     occurrences: int = 1
     """It counts up when the same trouble returns soon after clearing."""
     acknowledged_by: str | None = None
     shelved_until: AwareDatetime | None = None
     merged_into: str | None = None
-    log: list[Action] = []
+    log: list[Action] = Field(default_factory=list)
     """The latest hundred actions. The `actions` topic keeps them all."""
 
     def claim(self, task: Task | None) -> Claim | None:
@@ -177,19 +184,22 @@ def circuit_of(source: Source, subject: str, evidence: dict[str, object]) -> str
     )
 
 
+Urls = Annotated[tuple[Secret[HttpUrl], ...], NoDecode]
+
+
 class Incidents(BaseModel):
     """The settings of incidents, their history and their notifications."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    window: float = Field(1200, ge=1, le=86_400)
+    window: float = Field(default=1200, ge=1, le=86_400)
     """Seconds between onsets that may have one cause: a little over the meters' interval."""
-    kept_alerts: int = Field(1_000_000, ge=1)
-    kept_incidents: int = Field(10_000, ge=1)
-    kept_dead_letters: int = Field(100_000, ge=1)
-    kept_days: float = Field(30, gt=0, le=36_500)
-    webhooks: tuple[Secret[HttpUrl], ...] | Secret[HttpUrl] = ()
-    alertmanagers: tuple[Secret[HttpUrl], ...] | Secret[HttpUrl] = ()
+    kept_alerts: int = Field(default=1_000_000, ge=1)
+    kept_incidents: int = Field(default=10_000, ge=1)
+    kept_dead_letters: int = Field(default=100_000, ge=1)
+    kept_days: float = Field(default=30, gt=0, le=36_500)
+    webhooks: Urls = ()
+    alertmanagers: Urls = ()
     notify_from: Severity = "medium"
     """The least priority that is notified."""
 

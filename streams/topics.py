@@ -12,7 +12,8 @@ from gridwarden.events.base import Event
 from gridwarden.events.dispatch import Command, GridChange
 from gridwarden.events.equipment import EquipmentSample
 from gridwarden.events.errors import InputError
-from gridwarden.events.incidents import Action
+from gridwarden.events.findings import Finding
+from gridwarden.events.incidents import Action, Incident
 from gridwarden.events.learning import TASKS, Decision, Label, Sample
 from gridwarden.events.meter_events import MeterEvent
 from gridwarden.events.outputs import SOURCES, Alert, Source
@@ -96,6 +97,8 @@ ALL_STREAMS = STREAMS | {each.name: each for each in _INTERNAL}
 ALERTS = {
     source: Stream(f"alerts.{source}", Alert, "subject", max_bytes=_LARGE) for source in SOURCES
 }
+INCIDENTS = Stream("incidents", Incident, "id", max_bytes=_LARGE)
+VERDICTS = Stream("verdicts", Finding, "subject", max_bytes=_LARGE)
 _BY_CHANGE_TYPE = {kind: stream for stream in STREAMS.values() for kind in stream.change_types}
 
 

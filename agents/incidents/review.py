@@ -1,0 +1,258 @@
+"""Bring the cases whose time has come before the operator."""
+
+from gridwarden.agents.incidents import lifecycle
+from gridwarden.agents.incidents.cases import (
+    LEAST_TRANSFORMERS,
+    SECOND,
+    STILL,
+    UPSTREAM,
+    Case,
+    overflow_key,
+)
+from gridwarden.agents.incidents.census import Census
+from gridwarden.agents.incidents.description import OUTAGE_KINDS, described, location_of
+from gridwarden.agents.incidents.docket import Docket
+from gridwarden.agents.incidents.explanations import Explanations
+from gridwarden.agents.incidents.grouping import LEAST_PATIENCE, Grouping
+from gridwarden.events.base import from_microseconds, to_microseconds
+from gridwarden.events.incidents import Incident
+from gridwarden.events.learning import Label
+from gridwarden.events.outputs import stable_id
+
+QUIET = SECOND // 4
+_LONGEST_HOLD = SECOND
+_LONG_AGO = 1
+"""A time of change so long ago that no hold is left."""
+NEVER = 2**63 - 1
+
+
+class Review:
+    """What it publishes adds up in `incidents` and `labels` until the caller takes them."""
+
+    def __init__(
+        self, docket: Docket, grouping: Grouping, census: Census, explanations: Explanations
+    ) -> None:
+        self._docket, self._grouping = docket, grouping
+        self._census, self._explanations = census, explanations
+        self.incidents: list[Incident] = []
+        self.labels: list[Label] = []
+        self._absorbed: dict[int, list[Incident]] = {}
+
+    def run(self, now: int, explain_all: bool) -> int:
+        """Returns when it should next be run."""
+        docket = self._docket
+        docket.drop_history()
+        waiting = [case for _, case in sorted(docket.pending.items())]
+        for case in waiting:
+            if case in docket and self._speaks_at(case) <= now:
+                self._regroup(case)
+        for case in waiting:
+            if case in docket and self._settles_at(case, now) <= now:
+                self._settle(case)
+        due = [case for _, case in sorted(docket.pending.items()) if self._speaks_at(case) <= now]
+        due = [self._continue_or_gather(case) for case in due if case in docket]
+        if explain_all or any(case.family == "fault" or self._is_outage(case) for case in due):
+            due += self._explain(due, explain_all)
+        for case in {case.number: case for case in due}.values():
+            if case in docket:
+                self._speak(case, now)
+        soonest = NEVER
+        for _, case in sorted(docket.pending.items()):
+            soonest = min(soonest, wait := self._tend(case, now))
+            if wait == NEVER:
+                del docket.pending[case.number]
+        docket.evict()
+        return soonest
+
+    def publish(self, case: Case, incident: Incident, now: int) -> None:
+        if incident != case.incident:
+            stamp = {"revision": incident.revision + 1, "time": from_microseconds(now)}
+            case.incident = incident.model_copy(update=stamp)
+            self._docket.file(case)
+            self.incidents.append(case.incident)
+
+    def _speaks_at(self, case: Case) -> int:
+        """When its alerts pause, or have kept coming for a second."""
+        if case.changed is None:
+            return NEVER
+        return min(max(case.heard, case.changed) + QUIET, case.changed + _LONGEST_HOLD)
+
+    def _settles_at(self, case: Case, now: int) -> int:
+        if case.settled or case.overflow or case.family not in UPSTREAM:
+            return NEVER
+        if now < case.heard + LEAST_PATIENCE:
+            return case.heard + LEAST_PATIENCE
+        return case.heard + self._grouping.patience(case)
+
+    def _regroup(self, case: Case) -> None:
+        if not case.grew or case.overflow:
+            return
+        if case.raised or not case.incident:
+            for find in self._grouping.on_its_feeder, self._grouping.in_its_region:
+                if len(cases := find(case)) > 1:
+                    case = self._merge(cases)
+        # Without a feeder, nothing says that more alerts are on their way.
+        if not (case.place.feeder or case.incident or self._grouping.extent(case).is_broad):
+            self._settle(case)
+
+    def _merge(self, cases: list[Case]) -> Case:
+        earlier = [each for case in cases for each in self._absorbed.pop(case.number, [])]
+        survivor, ended = self._docket.merge(cases)
+        survivor.changed, survivor.grew = _LONG_AGO, True
+        self._absorbed[survivor.number] = earlier + ended
+        return survivor
+
+    def _settle(self, case: Case) -> None:
+        if case.number in self._absorbed:  # it must first say what it took in
+            return
+        for part in self._grouping.settle(case):
+            part.changed = _LONG_AGO
+            self._docket.pending[part.number] = part
+
+    def _continue_or_gather(self, case: Case) -> Case:
+        """A new case may be an earlier one's return, or one too many in a flood."""
+        if case.incident or case.overflow or case.family not in UPSTREAM:
+            return case
+        docket, location = self._docket, location_of(case, self._census)
+        for earlier in reversed(docket.under(case.keys[0])):
+            told = earlier.incident
+            if (
+                told
+                and not earlier.raised
+                and (told.location.level, told.location.name) == (location.level, location.name)
+                and case.last >= earlier.first
+                and (
+                    case.first <= max(earlier.ended, earlier.last) + docket.window
+                    or told.shelved_until
+                )
+            ):
+                docket.retire(earlier)
+                earlier.only = case.only
+                return self._merge([earlier, case])
+        small = location.level == "meter" or (docket.is_full and location.level == "transformer")
+        if (
+            small
+            and not self._may_be_more(case)
+            and (overflow := docket.overflow_for(case.examples[0], case.family))
+        ):
+            docket.drop(case)
+            case.keys, case.only = [], None
+            merged = self._merge([overflow, docket.file(case)])
+            merged.overflow = True
+            return merged
+        return case
+
+    def _may_be_more(self, case: Case) -> bool:
+        """Whether its neighbours are in an overflow, which must not hide a slowly reported trip."""
+        place = case.place
+        for overflow in self._docket.under(overflow_key(case.family, place.region)):
+            out = {n for n, part in overflow.parts.get(place.circuit, {}).items() if part[STILL]}
+            if place.transformer in out - {""} or (
+                len(out) >= LEAST_TRANSFORMERS and not case.only
+            ):
+                return not self._docket.is_full
+        return False
+
+    def _is_outage(self, case: Case) -> bool:
+        return (
+            case.family in UPSTREAM
+            and not case.overflow
+            and bool(case.keys)
+            and any(map(case.has_kind, OUTAGE_KINDS))
+        )
+
+    def _explain(self, due: list[Case], everything: bool) -> list[Case]:
+        """Find causes and steps, and let an outage stand for the fault that caused it."""
+        docket, known, changed = self._docket, self._explanations, []
+        outages: dict[str, list[Case]] = {}
+        faults: dict[tuple[str, str | None], Case] = {}
+        for case in docket:
+            if not case.kinds:
+                continue
+            if self._is_outage(case):
+                outages.setdefault(case.place.region, []).append(case)
+            elif case.family == "fault" and not case.overflow:
+                for each in case.examples:
+                    faults[each.subject, each.event_id] = case
+        numbers = {case.number for case in due}
+        for (region, fault_id), case in faults.items():
+            if case.number in numbers and not case.cause:
+                case.cause = next(
+                    (c for c in known.faults_in(region) if c.fault_id == fault_id), None
+                )
+        for region, own in outages.items():
+            for case in sorted(own, key=lambda each: each.number):
+                before = case.cause, case.switching
+                if case.number in numbers or everything:
+                    self._find_reasons(case, own)
+                fault = faults.get((region, case.cause.fault_id)) if case.cause else None
+                took_over = fault and fault in docket and self._take_over(case, fault)
+                if took_over or (case.incident and before != (case.cause, case.switching)):
+                    changed.append(case)
+        return changed
+
+    def _find_reasons(self, case: Case, outages: list[Case]) -> None:
+        cut_off = case.has_kind("supply_loss") or case.family == "silent"
+        if cut_off and not (case.switching and case.switching.planned):
+            case.switching = self._explanations.switching_of(case) or case.switching
+        if case.affected < 2 or (case.switching and case.switching.planned):
+            return
+        rivals = [other for other in outages if other.cause and other is not case]
+        claim = case.incident.claim("cause") if case.incident else None
+        shared = any(rival.cause == case.cause for rival in rivals)
+        if not case.cause or (shared and not (claim and claim.label)):
+            case.cause = self._explanations.cause_of(case, rivals) or case.cause
+
+    def _take_over(self, outage: Case, fault: Case) -> bool:
+        self._docket.drop(fault)
+        if fault.incident and outage.incident:
+            self._absorbed.setdefault(outage.number, []).append(fault.incident)
+        elif fault.incident:
+            outage.incident, outage.recounted = fault.incident, True
+            self._docket.file(outage)
+        return bool(fault.incident)
+
+    def _speak(self, case: Case, now: int) -> None:
+        fields, before = described(case, self._census), case.incident
+        if before is None:
+            stamp = {"revision": 0, "time": from_microseconds(now), "state": "unacknowledged"}
+            incident = lifecycle.changed(Incident(id=self._new_id(case), **stamp, **fields))
+        else:
+            returned = before.cleared and fields["last_onset"] > before.cleared
+            fields["occurrences"] = before.occurrences + bool(returned)
+            incident = lifecycle.annunciated(before, before.model_copy(update=fields))
+        absorbed = self._absorbed.pop(case.number, [])
+        if absorbed:
+            incident = lifecycle.with_logs_of(incident, absorbed)
+        if before and incident.cause and not before.cause:
+            self.labels += lifecycle.labels_of(incident, "cause")
+        case.changed, case.grew, case.recounted = None, False, False
+        self.publish(case, incident, now)
+        for other in absorbed:
+            ended = lifecycle.merged(other, incident.id)
+            record = Case.recalled(self._docket.next_number(), ended)
+            record.incident = other
+            self.publish(record, ended, now)
+
+    def _new_id(self, case: Case) -> str:
+        """From its place and onset, never from offsets or the clock."""
+        location = location_of(case, self._census)
+        identity = stable_id(case.family, location.level, location.name, case.first)
+        while identity in self._docket.by_id:
+            identity = stable_id(identity)
+        return identity
+
+    def _tend(self, case: Case, now: int) -> int:
+        """End its shelf or let go of its members if it is time, and say when it next needs care."""
+        times = [self._speaks_at(case), self._settles_at(case, now)]
+        if case.incident and (until := case.incident.shelved_until):
+            if to_microseconds(until) <= now:
+                self.publish(case, lifecycle.unshelved(case.incident), now)
+            else:
+                times.append(to_microseconds(until))
+        if case.kinds and not case.raised and case.changed is None:
+            if case.heard + self._docket.window <= now:
+                self._docket.retire(case)
+            else:
+                times.append(case.heard + self._docket.window)
+        return min(times)
