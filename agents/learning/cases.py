@@ -199,7 +199,7 @@ class Cases:
         self._weigh(case, case.size)
         heapq.heappush(self._deadlines, self._deadline(case))
         # Cases that were labelled or evicted leave their deadlines behind.
-        if len(self._deadlines) > 1000 + 1.25 * self.waiting:
+        if len(self._deadlines) > 64 + 1.25 * self.waiting:
             self._deadlines = sorted(map(self._deadline, chain(self._alerted, self._unalerted)))
 
     def _deadline(self, case: Case) -> tuple[int, int, str, int, Case]:

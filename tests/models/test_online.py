@@ -5,9 +5,10 @@ import pytest
 
 from gridwarden.models import BICNaiveBayes, FactorizationMachine, WeightedNaiveBayes
 from gridwarden.models.bundle import Bundle, load_pretrained, unpack_bundle
+from gridwarden.models.factorization.exchange import to_river
 from gridwarden.models.features import Feature, encode, extend_features
 from gridwarden.models.online.bayes import BayesStudent
-from gridwarden.models.online.factorization import FactorizationStudent, carried_over
+from gridwarden.models.online.factorization import L2, RATES, FactorizationStudent, carried_over
 from gridwarden.models.online.monitoring import DriftDetector, scores
 from gridwarden.models.online.student import Examples
 from gridwarden.models.online.trial import Answers, Trial, e_value
@@ -122,9 +123,6 @@ def test_the_machine_learns_as_river_does(outages):
     model, columns, labels = outages
     base, one = bundled(model, "outage"), {name: each[:1] for name, each in columns.items()}
     learned = FactorizationStudent().absorb(base, examples(base, one, labels[:1]))
-    from gridwarden.models.factorization.exchange import to_river
-    from gridwarden.models.online.factorization import L2, RATES
-
     river = to_river(base.scorer, base.scorer.inputs.names(base.features), min(RATES.values()), L2)
     river.learn_one(model.river_inputs(one)[0], bool(labels[0]))
     theirs = [river.predict_proba_one(row)[True] for row in model.river_inputs(columns)]

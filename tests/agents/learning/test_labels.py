@@ -96,7 +96,7 @@ def test_waiting_samples_keep_within_the_memory_bound():
     school.note(school.learner.process(batch))
     used, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert used < 2**20
+    assert used < 0.7 * 2**20
     assert school.card.waiting_samples + school.card.evicted_samples == 3_000
     school.send(label(2_999, "tree"))
     assert classes(school) == {"tree": 1}
