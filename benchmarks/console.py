@@ -115,10 +115,9 @@ def _queries(site: Site, count: int) -> dict[str, Callable[[], Any]]:
     }
 
 
-def _open_page(browser: Any, url: str) -> None:
-    with browser.new_page() as page:
-        page.goto(url)
-        page.wait_for_function("() => document.querySelector('.headline h2')")
+def _open_page(page: Any, url: str) -> None:
+    page.goto(url)
+    page.wait_for_function("() => !!document.querySelector('.headline h2')")
 
 
 def _compare(name: str, calls: list[Callable[[], Any]], rounds: int) -> None:
@@ -148,7 +147,7 @@ def queries(stack: ExitStack, kafka: str, many: int) -> None:
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
-        loads = [partial(_open_page, browser, site.url) for site in sites.values()]
+        loads = [partial(_open_page, browser.new_page(), site.url) for site in sites.values()]
         _compare("The page in Chromium, until it shows an incident", loads, PAGE_LOADS)
 
 
@@ -212,8 +211,12 @@ def publishing(stack: ExitStack, kafka: str, count: int) -> None:
         before, sent = sum(site.process.cpu_times()[:2]), 0
         for burst in feed.bursts(readings, size):
             body = b"[%b]" % b",".join(json_values(burst)) if form == "JSON" else write_table(burst)
-            answer = site.http.post("/api/readings", content=body).raise_for_status()
-            sent += answer.json()["accepted"]
+            while (
+                "retry-after" in (answer := site.http.post("/api/readings", content=body)).headers
+            ):
+                print(f"Sending again: {answer.json()['detail']}")
+                time.sleep(int(answer.headers["retry-after"]))
+            sent += answer.raise_for_status().json()["accepted"]
         return (sum(site.process.cpu_times()[:2]) - before) / sent * 1e6
 
     cost("JSON", 10_000, 2 * METERS)

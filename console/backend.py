@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from redis import RedisError
@@ -97,13 +98,14 @@ class Backend:
             self.status.shards = [each for each in self.status.shards if each.job not in learners]
 
     async def look_at_kafka(self) -> None:
-        try:
-            await asyncio.to_thread(self._cluster.metadata, KAFKA_SECONDS - 1)
-        except UnreachableError:
-            self.kafka_answers = False
-        else:
-            self.kafka_answers = True
-            self._cluster.outage.worked()
+        """It asks twice, since publishers are turned away for as long as the answer is no."""
+        for _ in range(2):
+            with suppress(UnreachableError):
+                await asyncio.to_thread(self._cluster.metadata, KAFKA_SECONDS - 1)
+                self._cluster.outage.worked()
+                self.kafka_answers = True
+                return
+        self.kafka_answers = False
 
     async def keep(self, look: Callable[[], Awaitable[None]]) -> None:
         while True:

@@ -24,7 +24,7 @@ async def alive() -> dict[str, str]:
 
 @anyone.get("/readyz")
 async def ready(backend: Services) -> Readiness:
-    """Kafka and Redis answered within the last few seconds."""
+    """Kafka and Redis answered within the last ten seconds."""
     beat = backend.heartbeat()
     if away := [name for name, up in (("Kafka", beat.kafka), ("Redis", beat.redis)) if not up]:
         raise HTTPException(503, f"no answer from {' or '.join(away)}")
