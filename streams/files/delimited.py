@@ -24,6 +24,7 @@ WORTH_COMPILED_CODE = 2 << 20
 _HEAD_LINES = 200
 _TOTAL = r"(?i)((grand )?totals?|sum|summe|gesamt|average|合计|总计):?"
 _ISO_TIME = rb'"?\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(?P<zone>Z|[-+]\d\d(:?\d\d)?)?"?'
+_NO_NUMBER = ["", "-", "--", "NA", "N/A", "n/a", "#N/A", "NULL", "null"]
 _BREAK = r"\r\n|\r|\n"
 
 
@@ -54,6 +55,8 @@ def read_delimited(
             )
         sheet.notes, sheet.point_is_usual = list(notes), usual
         _drop_furniture(sheet)
+        if vocabulary and all(map(is_text, sheet.table.columns)):
+            _refuse_another_header(sheet)
         if following is None:
             _reject_totals(sheet, header)
         yield sheet
@@ -79,7 +82,7 @@ def _declared(
 ) -> dict[int, pa.DataType]:
     """The types worth a try: of numbers once their mark is known, and of ISO 8601 times."""
     cells = re.split(rb"[\r\n]", data[:1000], maxsplit=1)[0].split(header.separator.encode())
-    types = {}
+    types: dict[int, pa.DataType] = {}
     for index, kind in kinds.items():
         if kind != TIMESTAMP:
             types |= {index: kind} if mark else {}
@@ -158,8 +161,8 @@ def _parse(
             pyarrow.csv.ConvertOptions(
                 column_types={key: types.get(int(key), pa.string()) for key in keys},
                 decimal_point=mark or ".",
-                null_values=[""],
-                strings_can_be_null=True,
+                null_values=_NO_NUMBER if types else [""],
+                strings_can_be_null=not types,
                 check_utf8=False,
             ),
         )
@@ -167,7 +170,14 @@ def _parse(
         if types:
             return _parse(body, header, quoted, {}, mark)
         raise InputError("is not a table. Is a quotation mark left open?") from error
+    # A row of nothing but n/a must not pass for a blank one.
+    if types and all(_blanks(column).true_count for column in table.columns):
+        return _parse(body, header, quoted, {}, mark)
     return table.rename_columns(header.names), ragged
+
+
+def _blanks(cells: pa.ChunkedArray) -> pa.BooleanArray:
+    return (as_text(cells) if is_text(cells) else cells).is_null().combine_chunks()
 
 
 def _breaks_inside_quotes(
@@ -200,9 +210,20 @@ def _breaks_inside_quotes(
 
 def _drop_furniture(sheet: Sheet) -> None:
     """Leave out blank rows and the repeated headers of joined files."""
-    _drop_where_all(sheet, lambda _, cells: (as_text(cells) if is_text(cells) else cells).is_null())
+    _drop_where_all(sheet, lambda _, cells: _blanks(cells))
     if all(map(is_text, sheet.table.columns)):
         _drop_where_all(sheet, _repeats_name)
+
+
+def _refuse_another_header(sheet: Sheet) -> None:
+    names, rows = pa.array(sheet.table.column_names), np.arange(len(sheet.lines))
+    for cells in sheet.table.columns:
+        rows = rows[np.asarray(pc.is_in(as_text(cells.take(rows)).fill_null(""), names))]
+    if len(rows):
+        raise InputError(
+            f"line {sheet.lines[rows[0]]} names the columns again in another order. "
+            "Give the joined files one by one."
+        )
 
 
 def _reject_totals(sheet: Sheet, header: Header) -> None:

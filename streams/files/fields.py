@@ -1,6 +1,5 @@
 """Fill an event model's columns from the pieces of a file."""
 
-import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Annotated, Any, NamedTuple
@@ -20,6 +19,7 @@ from gridwarden.events.columns import (
 )
 from gridwarden.events.errors import InputError
 from gridwarden.events.learning import Label
+from gridwarden.streams.files import omissions
 from gridwarden.streams.files.clocks import TimeColumn
 from gridwarden.streams.files.free_columns import as_attributes, free_names
 from gridwarden.streams.files.names import (
@@ -30,7 +30,6 @@ from gridwarden.streams.files.names import (
     Layout,
     Vocabulary,
     check_mapped,
-    listing,
 )
 from gridwarden.streams.files.numbers import Wanted, read_numbers
 from gridwarden.streams.files.options import FileOptions
@@ -44,8 +43,6 @@ _WHOLE_VALUES: dict[pa.DataType, TypeAdapter[Any]] = {
     pa.bool_(): TypeAdapter(bool),
     pa.int64(): TypeAdapter(Annotated[int, Field(gt=-(2**63), lt=2**63)]),
 }
-# Other dots stay, or feeder.a.csv and feeder.b.csv would be one meter.
-_SUFFIXES = r"(?i)(\.[a-z]\w*)?(\.(gz|bz2|xz|zst|lz4|zip))?$"
 
 
 class Piece(NamedTuple):
@@ -77,6 +74,7 @@ class EventReader:
         self.vocabulary = Vocabulary(model, options.columns)
         self._model, self._schema = model, arrow_schema(model)
         self._options, self._file_name = options, file_name
+        self._measured = measurements(model)
         self._names: list[str] | None = None
         self._times: dict[str, TimeColumn] = {}
         self._waiting: list[pa.Table] = []
@@ -96,9 +94,9 @@ class EventReader:
         # JSON Lines may bring a key late.
         for field in self.vocabulary.fields:
             has = field in self._index
-            name = self._names[self._index[field]] if has else None
+            name = self._name(field) if has else None
             sheet.conventions.choose(("column", field), name, has or field not in self._measured)
-        if lack := self._lack():
+        if lack := omissions.lack(sheet, self._model, self._index, self._layout.long):
             sheet.conventions.doubt("columns", lack)
             if not sheet.may_gain_columns:
                 raise InputError(lack)
@@ -143,33 +141,11 @@ class EventReader:
         ignored = [f"Columns ignored: {', '.join(self._ignored)}."] if self._ignored else []
         return [*self._notes, *unknown, *ignored]
 
-    @property
-    def _measured(self) -> list[str]:
-        return list(measurements(self._model))
-
-    def _lack(self) -> str | None:
-        made = {"meter_id", "fault_id", "event_id", "attributes"}
-        # A laboratory's table may list unrelated samples, with neither assets nor times.
-        if "asset_id" in self._schema.names and "asset_id" not in self._index:
-            made |= {"asset_id", "time"}
-        needs = [[] if self._layout.long else self._measured]
-        if self._model is Label:
-            made |= {"task", "time"}
-            needs = [["label", "withdrawn"], ["event_id", "alert_id", "meter_id"]]
-        required = (name for name, field in self._model.model_fields.items() if field.is_required())
-        for choices in [*([name] for name in required if name not in made), *needs]:
-            if choices and not self._index.keys() & set(choices):
-                field = choices[0] if len(choices) == 1 else "FIELD"
-                return (
-                    f"has no column for {' or '.join(choices)}. "
-                    f"{listing(self._sheet.table.column_names)} Name one with --map COLUMN={field}."
-                )
-        return None
-
     def _check_registers(self) -> None:
-        known = self._sheet.conventions.seen(REGISTER)
+        met = self._sheet.conventions.seen(REGISTER)
+        known = met - {None}
         check_mapped([*self._sheet.table.column_names, *sorted(known)], self._options.columns)
-        if not known:
+        if met and not known:
             raise InputError(
                 f"has one register on each row, but none under {self._name('register')!r} is a "
                 'known measurement. Name each as in --map "REGISTER=ua".'
@@ -203,10 +179,9 @@ class EventReader:
                 columns[field.name], rejections = column.read(sheet, self._cells(field.name))
                 self._rejections += rejections
         waiting = self._add_time(columns)
-        if "attributes" in self._schema.names:
-            self._make_ids(columns)
         others = free_names(sheet, options, {*self._index.values(), *self._layout.ignored})
         if "attributes" in self._schema.names:
+            self._make_ids(columns)
             columns["attributes"] = as_attributes(sheet, others, options.decimal)
         elif others and self._model.model_config.get("extra") == "forbid":
             name = next(iter(others.values()))
@@ -259,37 +234,19 @@ class EventReader:
             return text.fill_null(declared.default) if isinstance(declared.default, str) else text
         default = declared.default
         if field == "meter_id" and declared.is_required():
-            default = self._options.meter_id or re.sub(_SUFFIXES, "", self._file_name)
-            self._sheet.notes.append(f"No column names the meter, so it was taken as {default}.")
+            default = omissions.assumed_meter(self._sheet, self._options, self._file_name)
         elif field == "task" and self._model is Label:
-            default = self._options.label_task or self._evident_task()
+            default = self._options.label_task or omissions.evident_task(self._sheet, self._index)
         filled = isinstance(default, str)
         return pa.chunked_array(
             [repeat(default, count) if filled else pa.nulls(count, pa.string())]
         )
 
-    def _evident_task(self) -> str:
-        ids = {"fault": "cause", "command": "dispatch"}
-        named = self._name("event_id").lower() if "event_id" in self._index else ""
-        tasks = [task for word, task in ids.items() if word in named]
-        tasks += ["meter"] if "meter_id" in self._index else []
-        if len(tasks) != 1:
-            raise InputError(
-                "has no column for task. Say what its labels are of with --label-task."
-            )
-        self._sheet.notes.append(f"No column names the task, so it was taken as {tasks[0]}.")
-        return tasks[0]
-
     def _make_ids(self, columns: dict[str, pa.ChunkedArray]) -> None:
         for name in ("fault_id", "event_id", *{"asset_id"} - self._index.keys()):
             if name in columns and columns[name].null_count:
                 self._sheet.notes.append(f"A missing {name} was made from the file, line and time.")
-                lines = pa.array(self._sheet.lines).cast(pa.string())
-                places = pc.binary_join_element_wise(self._file_name[-100:], lines, ":")
-                # Next week's file has the same name and lines, but other times.
-                seconds = columns["time"].cast(pa.timestamp("s"), safe=False)
-                stamps = pc.strftime(seconds, "%Y%m%dT%H%M%S").fill_null("")
-                made = pc.binary_join_element_wise(places, stamps, "@")
+                made = omissions.made_ids(self._sheet, self._file_name, columns["time"])
                 columns[name] = pc.coalesce(columns[name], made)
 
     def _whole_values(self, field: pa.Field) -> pa.Array:
@@ -309,15 +266,9 @@ class EventReader:
         """Gives a mask of the rows that wait for the end of the file."""
         sheet, count = self._sheet, len(self._sheet.lines)
         if "time" not in self._index:
-            if "asset_id" in self._schema.names:
-                sheet.notes.append("No column gives a time, so it was taken as the start of today.")
-                columns["time"] = pa.repeat(self._now.replace(hour=0, minute=0, second=0), count)
-            elif self._model is Label:
-                sheet.notes.append(
-                    "No column gives a time, so each label dates from its end or now."
-                )
-                now = pa.repeat(self._now, count)
-                columns["time"] = pc.coalesce(columns.get("end", now), now)
+            if "time" in self._schema.names and self._model.model_fields["time"].is_required():
+                ends = columns.get("end")
+                columns["time"] = omissions.assumed_times(sheet, self._model, ends, self._now)
             return np.zeros(count, bool)
         cells = self._cells("time")
         if DATE in self._index:

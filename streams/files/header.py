@@ -48,7 +48,11 @@ def _header_with(
         end = reader.line_num
     if not rows:
         raise InputError("is empty.")
-    known = [_known(row, vocabulary) for row in rows]
+    # Rows that differ only in their numbers are alike, and need only one look.
+    shapes = [re.sub(r"\d[-+\d.,;\n]*", "0", "\n".join(row)) for row in rows]
+    firsts = dict(zip(reversed(shapes), reversed(rows), strict=True))
+    scores = {shape: _known(row, vocabulary) for shape, row in firsts.items()}
+    known = [scores[shape] for shape in shapes]
     index = known.index(max(known)) if any(known) else _fullest_above_data(rows)
     names, (first, last), below = rows[index], spans[index], index + 1
     # Merged cells: "Voltage" above "A", "B" and "C".

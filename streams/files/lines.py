@@ -9,7 +9,8 @@ LONGEST_ROW = 1 << 20
 
 def whole_rows(blocks: Iterable[bytes], size: int, quotes: bool = False) -> Iterator[bytes]:
     """Pieces of about `size` bytes, and at least one. With `quotes`, cells may hold line breaks."""
-    held, count, wanted = [], 0, size
+    held: list[bytes] = []
+    count, wanted = 0, size
     for block in blocks:
         for start in range(0, len(block), size):
             if count >= wanted:

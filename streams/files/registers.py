@@ -44,7 +44,7 @@ def read_registers(
     for rows in np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1) if count else []:
         name, phase, unit = (text[codes[rows[0]]] for text, codes in spellings)
         match = vocabulary.register(name, phase)
-        sheet.conventions.seen(REGISTER, [name] if match else [])
+        sheet.conventions.seen(REGISTER, [name if match else None])
         if refusal := _refusal(vocabulary, match, f"{name} {phase}".strip()[:60], unit):
             rejections += [Rejection(row, *refusal) for row in rows.tolist()]
             continue

@@ -39,7 +39,9 @@ class Times(NamedTuple):
 
 def has_clocks(time: pa.ChunkedArray) -> bool:
     """Whether a column has times of day without dates."""
-    return not is_dated(time) and matches(distinct(as_text(time))[0], rf"(?i)^{_CLOCK}$").any()
+    if is_dated(time):
+        return False
+    return bool(matches(distinct(as_text(time))[0], rf"(?i)^{_CLOCK}$").any())
 
 
 def with_date(date: pa.ChunkedArray, clock: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -162,6 +162,7 @@ def test_chinese_ids_need_no_option(read, encoding, meter, rows):
         (zipped("a.csv", "b.csv"), "archive of 2 files"),
         (workbook(march=WORKSHEET, april=WORKSHEET), "march, april. Choose one with --sheet-name"),
         (json.dumps(EXPECTED, default=str), "JSON Lines"),
+        (CLEAN + "meter_id,time,p_kw,ua\n" + TWO, "line 4 names the columns again"),
         (HEAD + '"' + ONE + TWO, "line 2 opens a quotation mark"),
         (HEAD + ONE.replace("1.234", '"1.234') + TWO, "line 2 opens a quotation mark"),
     ],
@@ -196,7 +197,14 @@ def test_options_import_without_pyarrow():
     assert not {"pyarrow", "numpy", "pydantic"} & set(modules)
 
 
-BAD_CSV = ["007,1\n", ONE.strip() + ",1,2\n", "007,soon,1,2\n", ONE[3:], "7,1970-01-01,1,2\n"]
+BAD_CSV = [
+    "007,1\n",
+    ONE.strip() + ",1,2\n",
+    "007,soon,1,2\n",
+    ONE[3:],
+    ",,n/a,\n",
+    "7,1970-01-01,1,2\n",
+]
 BAD_JSON = ["{\n", "[1]\n", "{}\n", JSON_ONE.strip() + JSON_TWO, JSON_ONE.replace("007", r"\ud800")]
 
 
