@@ -88,6 +88,7 @@ def _meters(settings: Settings) -> Factory:
         whole_feed=whole,
         learning=settings.learning.enabled,
         settings=settings.meters,
+        shards=settings.partitions if whole else 1,
     )
 
 

@@ -22,6 +22,11 @@ def grown(array: np.ndarray, length: int) -> np.ndarray:
     return larger
 
 
+def taken(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`array[rows]`, padding and all. NumPy would copy structured items field by field."""
+    return np.asarray(array.view(array.dtype.str)[rows].view(array.dtype))
+
+
 @kernel
 def _hashed(offsets: np.ndarray, text: np.ndarray) -> np.ndarray:
     """Two hashes of each name, unrelated to each other and to the one that chose the shard."""
@@ -44,8 +49,9 @@ def _find_or_add(
     count: int,
     offsets: np.ndarray,
     text: np.ndarray,
+    limit: int,
 ) -> tuple[np.ndarray, int]:
-    """Linear probing. New names are appended to `names`."""
+    """Linear probing. New names are appended to `names`, up to `limit` in all."""
     wanted = _hashed(offsets, text)
     wrap, last = len(slots) - 1, len(wanted) - 1
     rows = np.empty(len(wanted), np.int32)
@@ -58,7 +64,7 @@ def _find_or_add(
             check,
         ):
             at = (at + 1) & wrap
-        if not slots[at]["row_plus_one"]:
+        if not slots[at]["row_plus_one"] and count < limit:
             size = offsets[i + 1] - offsets[i]
             for k in range(size):
                 names[starts[count] + k] = text[offsets[i] + k]
@@ -85,15 +91,16 @@ class Subjects:
     def __getitem__(self, name: str) -> np.ndarray:
         return self._arrays[name][: self._count]
 
-    def rows(self, ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    def rows(self, ids: pa.Array | pa.ChunkedArray, limit: int = 2**31 - 1) -> np.ndarray:
+        """A new subject gets -1 once there are `limit`."""
         offsets, text = text_buffers(ids)
-        most = self._count + len(ids)
+        most = max(min(self._count + len(ids), limit), self._count)
         self._starts = grown(self._starts, most + 1)
         self._names = grown(self._names, self._starts[self._count] + offsets[-1] - offsets[0])
         if 3 * most > 2 * len(self._slots):
             self._reindex(most)
         rows, self._count = _find_or_add(
-            self._slots, self._starts, self._names, self._count, offsets, text
+            self._slots, self._starts, self._names, self._count, offsets, text, limit
         )
         for name, array in self._arrays.items():
             self._arrays[name] = grown(array, self._count)
@@ -101,6 +108,18 @@ class Subjects:
 
     def names(self, rows: np.ndarray) -> list[str]:
         return list(self._all_names().take(rows).to_pylist())
+
+    def blank(self, rows: np.ndarray, but: str) -> None:
+        """Return these rows to their first state, in all arrays but one."""
+        for name, array in self._arrays.items():
+            if name != but:
+                array.view(np.uint8).reshape(len(array), array.itemsize)[rows] = 0
+
+    def keep(self, kept: np.ndarray) -> None:
+        """Drop the unmarked rows. The others close up."""
+        offsets, text = text_buffers(self._all_names().filter(kept).cast(pa.string()))
+        names = {"name_starts": offsets.astype(np.int64), "names": text[: offsets[-1]].copy()}
+        self.restore({name: taken(self[name], kept) for name in self._arrays} | names)
 
     def state(self) -> dict[str, np.ndarray]:
         return {name: self[name] for name in self._arrays} | {
@@ -123,4 +142,4 @@ class Subjects:
         offsets, text = self._starts[: self._count + 1].astype(np.int32), self._names.view()
         # With the types of Arrow's buffers, the kernel needs no second compilation.
         offsets.flags.writeable = text.flags.writeable = False
-        _find_or_add(self._slots, self._starts, self._names, 0, offsets, text)
+        _find_or_add(self._slots, self._starts, self._names, 0, offsets, text, self._count)

@@ -27,8 +27,9 @@ from gridwarden.streams.codecs.arrow_records import KEYED, write_table
 from gridwarden.streams.partitioning import partitions_of
 from gridwarden.training.meters.traffic import Utility
 
+PARTS = "forms", "learning", "storm"
 PARTITIONS = 4
-FAULT_SHARE = 0.001
+FAULT_SHARE, STORM_SHARE = 0.001, 0.2
 ROWS_PER_ARROW_RECORD = 1000
 # Each burst is about 3 MB a partition, which the mock broker can hold.
 FORWARDED, MIXED = "JSON, librdkafka's hash", "Arrow, mixed"
@@ -36,6 +37,9 @@ BURSTS = {"JSON": 50_000, "Arrow": 180_000, FORWARDED: 50_000, MIXED: 50_000}
 LEAST_READINGS = {"JSON": 2_000_000, "Arrow": 20_000_000, FORWARDED: 2_000_000, MIXED: 2_000_000}
 # More than a worker takes between snapshots, so that the figure includes them.
 LEAST_STEPS = 20
+# Workers that are compared take turns, so that the machine's other work weighs on them alike.
+TURNS = 10
+STORM_READINGS = 500_000
 
 
 def json_values(readings: pa.Table) -> list[bytes]:
@@ -53,8 +57,8 @@ def json_values(readings: pa.Table) -> list[bytes]:
 class Feed:
     """Simulated readings, with the meters in a new random order at each step."""
 
-    def __init__(self, meters: int, seed: int) -> None:
-        self.utility, self._rng = Utility(meters, seed, FAULT_SHARE), np.random.default_rng(seed)
+    def __init__(self, meters: int, seed: int, fault_share: float) -> None:
+        self.utility, self._rng = Utility(meters, seed, fault_share), np.random.default_rng(seed)
         self._time = datetime(2027, 1, 1, tzinfo=UTC)
 
     def bursts(self, readings: int, size: int) -> Iterator[pa.Table]:
@@ -70,14 +74,23 @@ class Feed:
 
 
 class Bench:
-    def __init__(self, stack: ExitStack, meters: int, seed: int) -> None:
+    def __init__(
+        self,
+        stack: ExitStack,
+        meters: int,
+        seed: int,
+        fault_share: float = FAULT_SHARE,
+        learning: bool = True,
+    ) -> None:
         kafka = os.environ.get("GRIDWARDEN_TEST_KAFKA") or stack.enter_context(mock_kafka())
         redis_url, self._prefix = stack.enter_context(local_redis()), f"bench{secrets.token_hex(3)}"
         settings = {"kafka": kafka, "redis": redis_url, "prefix": self._prefix}
         settings |= {"partitions": PARTITIONS, "log_level": "warning", "timeout": 120}
         self._redis, self._topic = Redis.from_url(redis_url), f"{self._prefix}.readings"
-        self.worker = stack.enter_context(local_worker(settings))
-        self._feed = Feed(meters, seed)
+        self.worker = stack.enter_context(
+            local_worker(settings | {"learning": {"enabled": learning}})
+        )
+        self._feed = Feed(meters, seed, fault_share)
         with Client(**settings) as client:
             client.publish("readings", [])
             client.publish("topology", self._feed.utility.registry())
@@ -136,12 +149,31 @@ class Bench:
 
     def _cpu_seconds(self) -> np.ndarray:
         pids = self.worker.pid, self._floor.pid, self._redis.info("server")["process_id"]
-        return np.array([sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids])
+        seconds = np.array([sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids])
+        for helper in psutil.Process(self.worker.pid).children(recursive=True):
+            seconds[0] += sum(helper.cpu_times()[:2])
+        return seconds
 
 
-def main(sizes: list[int], forms: list[str], scale: float = 1) -> None:
-    seed = secrets.randbits(32)
-    print(f"Seed {seed}. CPU in microseconds for each reading.\n")
+def compare(
+    title: str, meters: int, seed: int, readings: dict[str, float], *cases: tuple[float, bool]
+) -> None:
+    """Two workers, each with a share of faulty meters and with or without learning."""
+    print(f"\n| Meters | Form | Without {title} | With | Ratio |\n|--:|---|--:|--:|--:|")
+    with ExitStack() as stack:
+        benches = [Bench(stack, meters, seed, *case) for case in cases]
+        for form, count in readings.items():
+            turn = max(int(count / TURNS), meters)
+            # The first turn warms up.
+            costs = [[bench.cost(form, turn)[0] for bench in benches] for _ in range(TURNS + 1)]
+            plain, loaded = np.mean(costs[1:], axis=0)
+            print(
+                f"| {meters:,} | {form} | {plain:.2f} | {loaded:.2f} | {loaded / plain:.2f} |",
+                flush=True,
+            )
+
+
+def by_form(sizes: list[int], forms: list[str], scale: float, seed: int) -> None:
     print("| Meters | Form | Worker | Floor | Worker / floor | JSON / form | Redis | Peak MB |")
     print("|--:|---|--:|--:|--:|--:|--:|--:|")
     for meters in sizes:
@@ -160,10 +192,25 @@ def main(sizes: list[int], forms: list[str], scale: float = 1) -> None:
                 )
 
 
+def main(parts: list[str], sizes: list[int], forms: list[str], scale: float) -> None:
+    seed = secrets.randbits(32)
+    print(f"Seed {seed}. CPU in microseconds for each reading.\n")
+    if "forms" in parts:
+        by_form(sizes, forms, scale, seed)
+    plain_forms = [form for form in forms if form not in (FORWARDED, MIXED)]
+    if "learning" in parts:
+        readings = {form: scale * LEAST_READINGS[form] for form in plain_forms}
+        compare("learning", sizes[0], seed, readings, (FAULT_SHARE, False), (FAULT_SHARE, True))
+    if "storm" in parts:
+        readings = dict.fromkeys(plain_forms, scale * STORM_READINGS)
+        compare("a storm", sizes[0], seed, readings, (FAULT_SHARE, True), (STORM_SHARE, True))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--meters", type=int, nargs="+", default=[2_000, 1_000_000])
     parser.add_argument("--forms", nargs="+", choices=list(BURSTS), default=list(BURSTS))
     parser.add_argument("--scale", type=float, default=1, help="of the number of readings")
     arguments = parser.parse_args()
-    main(arguments.meters, arguments.forms, arguments.scale)
+    main(arguments.parts, arguments.meters, arguments.forms, arguments.scale)

@@ -28,3 +28,5 @@ class MeterChange(Event):
     transformer: Identifier | None = None
     feeder: Identifier | None = None
     region: Identifier | None = None
+    removed: bool | None = None
+    """The meter is gone: its alerts are cleared, and its registration and state dropped."""

@@ -50,7 +50,7 @@ READINGS = Stream(
     Reading,
     "meter_id",
     takes_arrow=True,
-    example={"meter_id": "M-1", "ua": 231.0, **_WHEN},
+    example={"meter_id": "M-1", "ua": 231.0, "i_residual": 0.4, **_WHEN},
 )
 METER_EVENTS = Stream(
     "meter_events", MeterEvent, "meter_id", example={"meter_id": "M-1", "code": "sag", **_WHEN}

@@ -50,6 +50,8 @@ def build(
     seen: Description | None = None,
 ) -> list[Alert]:
     """`seen` is the batch that the transitions' `end` counts in, if they came of one."""
+    if not len(transitions):
+        return []
     rows, times = transitions["row"].copy(), transitions["time"].copy()
     versions, places = history.registry.places(history.meters["first_change"], rows, times)
     window_times, starts, values, known = history.windows(rows, times, transitions["end"], seen)

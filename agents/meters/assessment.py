@@ -20,8 +20,9 @@ from gridwarden.agents.meters.kinds import (
     NORMAL,
     UNKNOWN,
 )
-from gridwarden.agents.meters.levels import BAND
+from gridwarden.agents.meters.levels import FROZEN_READINGS
 from gridwarden.agents.meters.model import MeterModel
+from gridwarden.agents.meters.standards import BAND
 from gridwarden.agents.timeline import LATE
 from gridwarden.events.base import Event
 from gridwarden.events.learning import Sample
@@ -35,6 +36,9 @@ _DATA_PROBLEMS = {
     v.CLOCK_JUMPED: "the meter's clock jumped by more than a month",
     v.PHASE_NEVER_LIVE: "a phase has never shown voltage; register the wiring if it should",
     v.LEVEL_UNKNOWN: "the voltage fits no standard level; register the nominal voltage",
+    v.VOLTS_SCALED: "the voltages are {:g} times what they should be, and are read accordingly",
+    v.AMPERES_SCALED: "the currents seem scaled by a power of ten, and are read accordingly",
+    v.FROZEN: f"no value has changed in {FROZEN_READINGS} readings",
 }
 
 
@@ -232,5 +236,6 @@ class Assessment:
             for bit, name in enumerate(v.FIELDS)
             if problems >> bit & 1
         ]
-        sentences += [text for bit, text in _DATA_PROBLEMS.items() if problems & bit]
+        factor = 10.0 ** int(self.seen.expectations[position]["scale"])
+        sentences += [text.format(factor) for bit, text in _DATA_PROBLEMS.items() if problems & bit]
         return "; ".join(sentences)

@@ -20,7 +20,7 @@ from gridwarden.agents.meters.kinds import (
     UNKNOWN,
     UPDATED,
 )
-from gridwarden.agents.subjects import grown
+from gridwarden.agents.subjects import grown, taken
 from gridwarden.agents.timeline import IN_ORDER, LATE, LEAP, REPEAT, SECOND, TOO_LATE
 
 PERSIST_READINGS = 3
@@ -28,6 +28,8 @@ PERSIST_TIME = 60 * SECOND
 # Healthy readings earn points: three calm ones end an episode, or twelve that hug the limit.
 _POINTS_TO_CLEAR = 12
 _CALM_POINTS = 4
+# Bad data that comes and goes is one trouble.
+_RECURRENCE, _POINTS_IF_RECURRING = 7 * 86_400 * SECOND, 200
 _LONGEST_INTERVAL = 3600 * SECOND
 # A dead line's induced or back-fed voltage wanders, so these faults last well past their limits.
 _SUPPLY_BACK_PU, _PHASE_BACK_PU = 0.5, 0.8
@@ -119,7 +121,9 @@ def _healthy(out: Transitions, i: int, track: np.void, time: int, points: int) -
     track["suspect_readings"] = 0
     if track["kind"]:
         track["points"] += points
-        if track["points"] >= _POINTS_TO_CLEAR or _is_abrupt(track["kind"]):
+        recurs = track["kind"] == BAD_DATA and 0 < track["onset"] - track["end"] < _RECURRENCE
+        needed = _POINTS_IF_RECURRING if recurs else _POINTS_TO_CLEAR
+        if track["points"] >= needed or _is_abrupt(track["kind"]):
             _emit(out, i, track, CLEARED, time)
 
 
@@ -222,6 +226,9 @@ def _follow(
         elif not late and not _precedes_episode(out, i, data, time):
             _healthy(out, i, data, time, 1)
 
+        if expectations[i]["frozen"]:
+            watch["busy"] = True
+            continue  # it tells nothing new of the supply
         if late or _precedes_episode(out, i, voltage, time):
             if judged["gross"]:
                 following = admissions[i]["following"] if late else _next_known(voltage)
@@ -337,8 +344,11 @@ def _hear(
 
 
 class Episodes:
-    def __init__(self, kept: np.ndarray | None = None) -> None:
-        self._kept = np.zeros(1, _EPISODES) if kept is None else kept.view(_EPISODES)
+    def __init__(self) -> None:
+        self.restore(np.zeros(1, _EPISODES))
+
+    def restore(self, kept: np.ndarray) -> None:
+        self._kept = kept.view(_EPISODES)
         self._count = len(self._kept)
 
     def state(self) -> np.ndarray:
@@ -377,6 +387,16 @@ class Episodes:
             self._kept, self._count, watches, cadences, rows, times, announcements
         )
         return transitions, statuses
+
+    def tracks(self, watches: np.ndarray) -> np.ndarray:
+        return np.asarray(self._kept["tracks"][watches["episodes"]])
+
+    def reclaim(self, watches: np.ndarray, worthwhile: float) -> None:
+        """Drop the places that no meter has any more, if they are that share of all."""
+        watched = np.flatnonzero(watches["episodes"])
+        if len(watched) + 1 < (1 - worthwhile) * self._count:
+            self.restore(taken(self._kept, np.append(0, watches["episodes"][watched])))
+            watches["episodes"][watched] = np.arange(1, self._count)
 
     def close_all(self) -> None:
         self._kept["tracks"]["kind"][: self._count] = NORMAL

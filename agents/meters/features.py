@@ -9,9 +9,17 @@ import numpy as np
 
 from gridwarden.agents.kernels import LOOKAHEAD, kernel, prefetch
 from gridwarden.agents.meters import trace
-from gridwarden.agents.meters.levels import BAND
 from gridwarden.agents.meters.registry import SPLIT_PHASE, THREE_WIRE
-from gridwarden.agents.meters.values import I_RESIDUAL, IA, PF, UA
+from gridwarden.agents.meters.scales import highest_of, rescale_amperes
+from gridwarden.agents.meters.standards import BAND
+from gridwarden.agents.meters.values import (
+    I_NEUTRAL,
+    I_RESIDUAL,
+    IA,
+    LEAKAGE_AMPERES,
+    PF,
+    UA,
+)
 from gridwarden.agents.timeline import LATE, SLOTS
 
 FEATURES = (
@@ -59,8 +67,7 @@ FEATURES = (
 ) = range(len(FEATURES))
 
 UNBALANCED_PU = 0.06
-# The trip currents of residual-current devices that guard against shock, and against fire.
-LEAKAGE_AMPERES = np.float32(0.03)
+# The trip current of residual-current devices that guard against fire.
 CERTAIN_LEAKAGE_AMPERES = np.float32(0.1)
 # Filters and long cables leak by design, up to about this share of a site's load.
 STANDING_SHARE = 0.002
@@ -70,6 +77,8 @@ _LEAST_AMPERES = np.float32(1)
 _LEAST_RESIDUAL = np.float32(0.01)
 _LEAST_CHANGE = 0.02
 _STANDING_READINGS = np.float32(32)
+_SPIKE_RATIO, _SPIKE_AMPERES, _UNMOVED_PU = 10, np.float32(100), 0.02
+_STRAY_AMPERES = 10
 _UNKNOWN = np.float32(np.nan)
 
 WINDOW = np.dtype(
@@ -81,8 +90,14 @@ WINDOW = np.dtype(
         ("last_low", "f4"),
         ("last_high", "f4"),
         ("step", "f4"),  # in volts, the largest since the latest healthy reading
-        ("healthy", "u1"),  # one bit for each slot whose voltages were inside the band
+        (
+            "healthy",
+            "u1",
+        ),  # one bit for each slot whose voltages were inside the band, and current usual
         ("has_baseline", "?"),
+        ("last", "u1"),  # the slot of the newest reading
+        ("volts_scale", "i1"),
+        ("amperes_scale", "i1"),
     ],
     align=True,
 )
@@ -169,12 +184,26 @@ def _follow_standing_leakage(window: np.void, residual: float, share: float) -> 
 
 
 @kernel
+def _is_spike(window: np.void, most: float, low: float, nominal: float) -> bool:
+    """A current that leaps while the voltage stays is no fault, and is no load until it lasts."""
+    before = max(trace.highest_amperes(window["traces"][window["last"]]), _LEAST_AMPERES)
+    return most >= _SPIKE_RATIO * before and abs(low - window["last_low"]) < _UNMOVED_PU * nominal
+
+
+@kernel
+def _forget_site(window: np.void) -> None:
+    window["healthy"] = window["standing_leakage"] = window["last_low"] = 0
+    window["volts_scale"] = window["amperes_scale"] = 0
+
+
+@kernel
 def advance(
     windows: np.ndarray,
     rows: np.ndarray,
     admissions: np.ndarray,
     expectations: np.ndarray,
     values: np.ndarray,
+    problems: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Describe each reading against the window before it, then put it in. NaN is unknown.
 
@@ -188,6 +217,14 @@ def advance(
         admission, expected, window = admissions[i], expectations[i], windows[rows[i]]
         if admission["status"] > LATE:
             continue
+
+        in_order, step = admission["status"] != LATE, np.float32(0)
+        if in_order and expected["moved"]:
+            _forget_site(window)
+        leaks = abs(values[I_RESIDUAL, i]) >= LEAKAGE_AMPERES
+        scaled = expected["scale"] | window["volts_scale"] | window["amperes_scale"]
+        if leaks or scaled or highest_of(values, IA, i) >= _SPIKE_AMPERES:
+            problems[i] |= rescale_amperes(window, values, i, expected)
 
         known = under = over = lowest_phase = 0
         low, high = np.float32(np.inf), np.float32(0)
@@ -204,8 +241,17 @@ def advance(
                 low, high = min(low, volts), max(high, volts)
         phases[i]["known"], phases[i]["low"], phases[i]["high"] = known, under, over
 
+        spike = most >= _SPIKE_AMPERES and _is_spike(window, most, low, expected["highest"])
+        if leaks and load and not under | over:
+            # Far more than flows in cannot leak out.
+            neutral = (
+                abs(values[I_NEUTRAL, i]) if values[I_NEUTRAL, i] == values[I_NEUTRAL, i] else 0
+            )
+            if abs(values[I_RESIDUAL, i]) > 3 * most + neutral + _STRAY_AMPERES:
+                values[I_RESIDUAL, i] = _UNKNOWN
+                problems[i] |= 1 << I_RESIDUAL
         features[i, RESIDUAL] = abs(values[I_RESIDUAL, i])
-        if most >= _LEAST_AMPERES:
+        if most >= _LEAST_AMPERES and not spike:
             # A three-wire meter does not measure its third phase.
             load = np.float32(3) * most if expected["wiring"] == THREE_WIRE else load
             features[i, RESIDUAL_SHARE] = features[i, RESIDUAL] / load
@@ -215,14 +261,14 @@ def advance(
             features[i, LOWEST] = low / expected["lowest"]
             features[i, HIGHEST] = high / expected["highest"]
 
-        in_order, step = admission["status"] != LATE, np.float32(0)
-        if in_order and not admission["earlier"]:
+        if in_order and (expected["moved"] or not admission["earlier"]):
             window["has_baseline"] = False
             for phase in range(3):
                 window["healthy_volts"][phase] = 0
         if under | over:
             _refresh_baseline(window, admission["earlier"])
-            current = features[i, CURRENT] = abs(values[IA + lowest_phase, i])
+            current = _UNKNOWN if spike else abs(values[IA + lowest_phase, i])
+            features[i, CURRENT] = current
             if most >= _LEAST_AMPERES:
                 features[i, POWER_FACTOR] = abs(values[PF, i])
             if window["has_baseline"]:
@@ -237,7 +283,13 @@ def advance(
         if slot < SLOTS:
             replaced[i] = window["traces"][slot]
             trace.write(window["traces"][slot], values, i)
-            window["healthy"] = window["healthy"] & ~(1 << slot) | healthy << slot
+            usual = (
+                healthy
+                and not (spike or expected["frozen"])
+                and (in_order or not expected["moved"])
+            )
+            window["healthy"] = window["healthy"] & ~(1 << slot) | usual << slot
+            window["last"] = slot if in_order else window["last"]
         if known and in_order:
             window["last_low"], window["last_high"], window["step"] = low, high, step
             if healthy:

@@ -44,9 +44,11 @@ class MeterHistory:
             **more_state,
         )
 
-    def register(self, changes: pa.Table) -> None:
+    def register(self, changes: pa.Table) -> np.ndarray:
+        """Gives the meters' rows."""
         rows = self.meters.rows(changes["meter_id"])
         self.registry.add(self.meters["first_change"], rows, changes)
+        return rows
 
     def describe(self, readings: pa.Table) -> Description:
         """Advance the meters' windows by these readings, in the order given."""
@@ -62,7 +64,7 @@ class MeterHistory:
         problems[returned[leapt]] |= values.CLOCK_JUMPED
         registrations = self.registry.as_of(meters["first_change"], rows, times)
         expectations = levels.expect(
-            meters["level"], rows, admissions, registrations, measured, problems
+            meters["level"], rows, admissions, registrations, measured, problems, digests
         )
         return Description(
             readings,
@@ -73,7 +75,7 @@ class MeterHistory:
             admissions,
             registrations,
             expectations,
-            *features.advance(meters["window"], rows, admissions, expectations, measured),
+            *features.advance(meters["window"], rows, admissions, expectations, measured, problems),
         )
 
     def windows(

@@ -4,26 +4,27 @@ import numpy as np
 
 from gridwarden.agents.kernels import LOOKAHEAD, kernel, prefetch
 from gridwarden.agents.meters.registry import FOUR_WIRE, SINGLE_PHASE, SPLIT_PHASE, THREE_WIRE
-from gridwarden.agents.meters.values import LEVEL_UNKNOWN, PHASE_NEVER_LIVE, UA
+from gridwarden.agents.meters.scales import FAULT_AMPERES, LOADED_AMPERES, highest_of, rescale_volts
+from gridwarden.agents.meters.standards import (
+    BAND,
+    BETWEEN_LINES,
+    MAINS_120,
+    MAINS_277,
+    VOLTS,
+    fit,
+    in_band,
+)
+from gridwarden.agents.meters.values import (
+    FROZEN,
+    IA,
+    LEVEL_UNKNOWN,
+    PF,
+    PHASE_NEVER_LIVE,
+    UA,
+    VOLTS_SCALED,
+)
 from gridwarden.agents.timeline import LATE
 
-# Standard levels in families that one voltage can fit together, the commonest family first.
-_FAMILIES = (
-    (220, 230, 240),
-    (100, 110, 120, 127),
-    (57.7, 63.5),
-    (380, 400, 415),
-    (277,),
-    (480,),
-    (347,),
-)
-_VOLTS = np.array([volts for family in _FAMILIES for volts in family], np.float32)
-_FAMILY = np.array([number for number, family in enumerate(_FAMILIES) for _ in family])
-_MAINS_120, _MAINS_277 = 1, 4
-# 100 or 110 V behind voltage transformers, and the line voltages.
-_BETWEEN_LINES = _MAINS_120, 3, 5
-
-BAND = 0.1
 SETTLING_READINGS = 8
 _LIVE_VOLTS = 20
 _TRUSTED_READINGS = 3
@@ -31,12 +32,22 @@ _CONNECTED_PER_UNIT = 0.75
 _STEADY_RATIO = 1.15
 _FAULTED_BAND = 0.4
 _IMPOSSIBLE_PER_UNIT = 2.5
+_VANISHED_PER_UNIT = 0.11
+_LIVELY_READINGS, FROZEN_READINGS = 4, 12
 A, B, C = 1, 2, 4
 
 LEVEL = np.dtype(
     [
         ("lowest", "f4"),
         ("highest", "f4"),
+        ("amperes", "f4"),  # of the latest reading that had supply
+        ("digest", "u4"),  # of the latest reading
+        ("changed", "u1"),  # readings in a row that differed from the one before,
+        ("unchanged", "u1"),  # and then those that did not
+        ("scale", "i1"),
+        ("scale_is_sure", "?"),
+        ("moves", "u1"),
+        ("blind", "u1"),  # phases that carry current and have never shown voltage
         ("family", "u1"),
         ("support", "u1"),
         ("doubt", "u1"),
@@ -51,29 +62,21 @@ EXPECTATION = np.dtype(
         ("highest", "f4"),
         ("phases", "u1"),
         ("wiring", "u1"),
+        ("scale", "i1"),
+        ("frozen", "?"),
+        ("moved", "?"),  # the reading is from another place or rating than the meter's baseline
     ],
     align=True,
 )
 
 
 @kernel
-def _fit(volts: float, band: float) -> tuple[int, float, float]:
-    """The commonest family with a level within `band`, and its lowest and highest such levels."""
-    family, lowest, highest = -1, 0.0, 0.0
-    for level in range(len(_VOLTS)):
-        if abs(volts / _VOLTS[level] - 1) <= band and family in (-1, _FAMILY[level]):
-            lowest = lowest if lowest else _VOLTS[level]
-            family, highest = _FAMILY[level], _VOLTS[level]
-    return family, lowest, highest
-
-
-@kernel
 def _settle(level: np.void, volts: float) -> None:
     """Learn from one steady reading. The range only widens, and only from readings inside it."""
-    family, lowest, highest = _fit(volts, BAND)
+    family, lowest, highest = fit(volts, BAND)
     if family < 0:
         return
-    if (1 - BAND) * level["lowest"] <= volts <= (1 + BAND) * level["highest"]:
+    if level["support"] and in_band(volts, level["lowest"], level["highest"]):
         level["support"], level["doubt"] = level["support"] + 1, 0
         if family == level["family"]:
             level["lowest"] = min(level["lowest"], lowest)
@@ -81,7 +84,7 @@ def _settle(level: np.void, volts: float) -> None:
         return
     # A meter first seen during a fault may seem to have a rarer level than it has. That is far
     # likeliest of 277 V, which is what an over-voltage at 230 V looks like.
-    trusted = SETTLING_READINGS if level["family"] == _MAINS_277 else _TRUSTED_READINGS
+    trusted = SETTLING_READINGS if level["family"] == MAINS_277 else _TRUSTED_READINGS
     outvoting = family < level["family"] and level["support"] < trusted
     level["doubt"] = level["doubt"] + 1 if outvoting else 0
     if not level["support"] or level["doubt"] > level["support"]:
@@ -101,19 +104,42 @@ def _assume(level: np.void, ua: float, ub: float, uc: float) -> tuple[float, flo
     if level["support"]:
         return level["lowest"], level["highest"]
     if count == 0:
-        return _VOLTS[0], _VOLTS[2]  # dead at any level
-    return _fit(total - low - high if count == 3 else total / count, _FAULTED_BAND)[1:]
+        return VOLTS[0], VOLTS[2]  # dead at any level
+    return fit(total - low - high if count == 3 else total / count, _FAULTED_BAND)[1:]
 
 
 @kernel
 def _guess_wiring(live: int, family: int) -> int:
     if live in (A, B, C):
         return SINGLE_PHASE
-    if live == A | B and family == _MAINS_120:
+    if live == A | B and family == MAINS_120:
         return SPLIT_PHASE
-    if live == A | C and family in _BETWEEN_LINES:
+    if live == A | C and family in BETWEEN_LINES:
         return THREE_WIRE
     return FOUR_WIRE
+
+
+@kernel
+def _is_frozen(level: np.void, values: np.ndarray, i: int) -> bool:
+    """A meter whose fine digits always moved has repeated them. A coarse or steady one may."""
+    fractions = 0
+    for field in range(len(values)):
+        fractions += field != PF and values[field, i] % 1 > 0
+    level["unchanged"] = min(level["unchanged"] + 1, FROZEN_READINGS)
+    return level["changed"] == _LIVELY_READINGS and fractions >= 2
+
+
+@kernel
+def _note_blind(level: np.void, values: np.ndarray, i: int, lowest: float, highest: float) -> None:
+    """A phase cannot carry load at 0 V beside healthy ones, so its voltage is not measured."""
+    blind = 0
+    for phase in range(3):
+        volts, amperes = values[UA + phase, i], abs(values[IA + phase, i])
+        if volts == 0 and LOADED_AMPERES <= amperes < FAULT_AMPERES:
+            blind |= 1 << phase
+        elif not in_band(volts, lowest, highest):
+            return
+    level["blind"] |= blind if level["live"] else 0
 
 
 @kernel
@@ -124,16 +150,47 @@ def expect(
     registrations: np.ndarray,
     values: np.ndarray,
     problems: np.ndarray,
+    digests: np.ndarray,
 ) -> np.ndarray:
-    """Work out each reading's expectation, and make unknown the voltages that it rules out."""
+    """Work out each reading's expectation, rescale its voltages and drop impossible ones."""
+    nothing_known = np.zeros(1, LEVEL)
     expectations = np.zeros(len(rows), EXPECTATION)
     for i in range(len(rows)):
         prefetch(levels, rows[min(i + LOOKAHEAD, len(rows) - 1)])
         if admissions[i]["status"] > LATE:
             continue
         level, registered, expected = levels[rows[i]], registrations[i], expectations[i]
+        in_order = admissions[i]["status"] != LATE
+        if registered["moves"] != level["moves"]:
+            expected["moved"] = True
+            if in_order:
+                levels[rows[i]] = nothing_known[0]
+                level["moves"] = registered["moves"]
+        if in_order and digests[i] != level["digest"]:
+            changed = 0 if level["unchanged"] else min(level["changed"] + 1, _LIVELY_READINGS)
+            level["digest"], level["changed"], level["unchanged"] = digests[i], changed, 0
+        elif in_order and _is_frozen(level, values, i):
+            expected["frozen"] = True
+            problems[i] |= FROZEN * (level["unchanged"] == FROZEN_READINGS)
+
         lowest = highest = registered["nominal"]
-        if not lowest:
+        if not lowest and (level["scale_is_sure"] or not level["scale"]):
+            lowest, highest = level["lowest"], level["highest"]
+        high = highest_of(values, UA, i)
+        if (
+            level["scale"]
+            or not _VANISHED_PER_UNIT * highest < high < _IMPOSSIBLE_PER_UNIT * highest
+        ):
+            doubted = level["scale"] and not level["scale_is_sure"]
+            expected["scale"] = rescale_volts(level, values, i, lowest, highest, in_order)
+            problems[i] |= VOLTS_SCALED * (expected["scale"] != 0)
+            if doubted and not level["scale"] and level["support"] == 1:
+                level["support"] = 0  # it rested on one wild value
+            high /= np.float32(10.0 ** expected["scale"])
+        if high >= _CONNECTED_PER_UNIT * lowest:
+            level["amperes"] = highest_of(values, IA, i)
+
+        if not registered["nominal"]:
             lowest, highest = level["lowest"], level["highest"]
             if level["support"] < SETTLING_READINGS:
                 lowest, highest = _assume(
@@ -142,7 +199,7 @@ def expect(
             if not lowest:
                 problems[i] |= LEVEL_UNKNOWN
 
-        reported, live = 0, level["live"]
+        reported, live = 0, np.int64(level["live"])
         for phase in range(3):
             volts = values[UA + phase, i]
             if volts > _IMPOSSIBLE_PER_UNIT * highest:
@@ -164,8 +221,13 @@ def expect(
         elif not wiring and phases == A | B | C:
             wiring = FOUR_WIRE
         elif not wiring:
-            wiring = _guess_wiring(phases, _fit(highest, BAND)[0])
+            wiring = _guess_wiring(phases, fit(highest, BAND)[0])
             if wiring == FOUR_WIRE and reported & ~phases:
+                problems[i] |= PHASE_NEVER_LIVE
+        if phases & ~live & reported and live:
+            _note_blind(level, values, i, lowest, highest)
+            if level["blind"] & ~live:
+                phases &= live | ~level["blind"]
                 problems[i] |= PHASE_NEVER_LIVE
         expected["lowest"], expected["highest"] = lowest, highest
         expected["phases"], expected["wiring"] = phases, wiring

@@ -16,8 +16,9 @@ from gridwarden.agents.meters.kinds import (
     UNDERVOLTAGE,
     UNKNOWN,
 )
-from gridwarden.agents.meters.levels import BAND
 from gridwarden.agents.meters.registry import THREE_WIRE
+from gridwarden.agents.meters.standards import BAND
+from gridwarden.agents.meters.values import LEAKAGE_AMPERES
 
 INTERRUPTION_PU = 0.1
 GROSS_LOW_PU = 0.75
@@ -106,6 +107,18 @@ def _voltage_faults(reading: np.ndarray, phases: np.void, expected: np.void) -> 
 
 
 @kernel
+def in_doubt(features: np.ndarray, phases: np.ndarray) -> np.ndarray:
+    """The readings whose scores `judge` reads. The limits alone say that the others are normal."""
+    positions, count = np.empty(len(features), np.int64), 0
+    for i in range(len(features)):
+        positions[count] = i
+        count += (
+            phases[i]["low"] | phases[i]["high"] != 0 or features[i, f.RESIDUAL] >= LEAKAGE_AMPERES
+        )
+    return positions[:count]
+
+
+@kernel
 def judge(
     features: np.ndarray, phases: np.ndarray, expectations: np.ndarray, scores: np.ndarray
 ) -> np.ndarray:
@@ -115,7 +128,7 @@ def judge(
         judged, low, high = judgements[i], features[i, f.LOWEST], features[i, f.HIGHEST]
         residual, admitted = features[i, f.RESIDUAL], 1 << NORMAL
         outside_band = phases[i]["low"] | phases[i]["high"] != 0
-        if residual >= f.LEAKAGE_AMPERES:
+        if residual >= LEAKAGE_AMPERES:
             # A site leaks no less by design when its load falls at night.
             standing = (
                 features[i, f.RESIDUAL_SHARE] < f.STANDING_SHARE

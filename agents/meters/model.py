@@ -30,13 +30,16 @@ class MeterModel:
         self._scorer = bundle.scorer
         self._features = list(map(FEATURES.index, names))
         self._classes = list(map(CLASSES.index, bundle.classes))
-        self._as_given = (tuple(names), bundle.classes) == (FEATURES, CLASSES)
 
-    def log_scores(self, features: np.ndarray) -> np.ndarray:
-        if self._as_given:
-            return self._scorer.log_scores(features)
-        scores = np.full((len(features), len(CLASSES)), _NEVER)
-        scores[:, self._classes] = self._scorer.log_scores(features.take(self._features, axis=1))
+    def log_scores(self, features: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """By reading and class. Only those at the positions are filled in."""
+        scores = np.zeros((len(features), len(CLASSES)))
+        if len(positions):
+            own = np.full((len(positions), len(CLASSES)), _NEVER)
+            own[:, self._classes] = self._scorer.log_scores(
+                features[positions].take(self._features, axis=1)
+            )
+            scores[positions] = own
         return scores
 
     def odds(self, features: np.ndarray, kinds: np.ndarray) -> np.ndarray:

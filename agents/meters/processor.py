@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, groupby
+from itertools import chain, groupby, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +12,10 @@ from gridwarden.agents.meters import episodes, kinds, limits, sampling, silence
 from gridwarden.agents.meters.alerts import SEVERITIES, Finding, build, duration, moment
 from gridwarden.agents.meters.announcements import Codes
 from gridwarden.agents.meters.assessment import Assessment
+from gridwarden.agents.meters.departures import Departures
 from gridwarden.agents.meters.history import Description, MeterHistory
 from gridwarden.agents.meters.model import MeterModel
+from gridwarden.agents.meters.registry import times_and_removals
 from gridwarden.agents.processor import Batch, Outcome, Processor, Tick
 from gridwarden.events.base import to_microseconds
 from gridwarden.events.columns import Rejection, microseconds
@@ -21,7 +23,7 @@ from gridwarden.events.meter_events import Meters
 from gridwarden.events.outputs import Alert
 from gridwarden.models.bundle import Bundle
 
-READINGS, EVENTS, SAMPLES = "readings", "meter_events", "samples.meter"
+TOPOLOGY, READINGS, EVENTS, SAMPLES = "topology", "readings", "meter_events", "samples.meter"
 _DEFAULTS = Meters()
 
 
@@ -38,6 +40,8 @@ class MeterProcessor(Processor):
         The readings are every meter's, in order of time, so ticks are made from them.
     learning
         Send samples of the readings.
+    shards
+        How many shards' meters it may hold.
     """
 
     def __init__(
@@ -48,6 +52,7 @@ class MeterProcessor(Processor):
         whole_feed: bool = False,
         learning: bool = False,
         settings: Meters = _DEFAULTS,
+        shards: int = 1,
     ) -> None:
         self._model, self._codes = MeterModel(bundle), Codes(settings.codes)
         self._history = MeterHistory(lateness, watch=episodes.WATCH, cadence=silence.CADENCE)
@@ -55,21 +60,29 @@ class MeterProcessor(Processor):
         self._meters = self._history.meters
         self._feed, self._sampler = np.zeros(1, silence.FEED), np.zeros(1, sampling.SAMPLER)
         self._whole_feed, self._learning = whole_feed, learning
+        self._limit = settings.per_shard * shards
+        patience = int(settings.forget_after * timeline.SECOND)
+        self._departures = Departures(self._history, self._episodes, patience)
 
     def process(self, batch: Batch) -> Outcome:
-        if batch.get("topology"):
-            self._history.register(batch["topology"])
         whole, verdicts = Outcome(), []
         for stream, start, table in _in_turn(batch):
-            part = self._judge(table) if stream == READINGS else self._hear(table)
-            whole.alerts += part.alerts
-            whole.repeats.update(part.repeats)
-            verdicts.append(part.verdicts)
-            whole.rejections.setdefault(stream, []).extend(
-                found._replace(position=start + found.position) for found in part.rejections[stream]
-            )
-            if part.sent:
-                whole.sent.setdefault(SAMPLES, []).extend(part.sent[SAMPLES])
+            whole.rejections.setdefault(stream, [])
+            while len(table):
+                head = self._until_due(stream, table, whole)
+                part = self._within_limit(stream, head)
+                whole.alerts += part.alerts
+                whole.repeats.update(part.repeats)
+                verdicts.append(part.verdicts)
+                whole.rejections[stream] += [
+                    found._replace(position=start + found.position)
+                    for found in part.rejections.get(stream, ())
+                ]
+                if part.sent:
+                    whole.sent.setdefault(SAMPLES, []).extend(part.sent[SAMPLES])
+                if head is table:
+                    break
+                start, table = start + len(head), table[len(head) :]
         whole.verdicts = chain.from_iterable(verdicts)
         return whole
 
@@ -83,17 +96,21 @@ class MeterProcessor(Processor):
         return tick if tick.now else None
 
     def tick(self, tick: Tick) -> Outcome:
+        gone = self._let_go(tick.now, tick)
         silences = silence.sweep(self._meters["cadence"], self._feed[0], *tick, 0)
-        return Outcome(alerts=self._silence_alerts(silences))
+        return Outcome(alerts=gone + self._silence_alerts(silences))
 
     def state(self) -> dict[str, np.ndarray]:
         own = {"feed": self._feed, "sampler": self._sampler, "episodes": self._episodes.state()}
-        return self._meters.state() | self._history.registry.state() | own
+        return (
+            self._meters.state() | self._history.registry.state() | self._departures.state() | own
+        )
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         self._meters.restore(state)
         self._history.registry.restore(state)
-        self._episodes = episodes.Episodes(state["episodes"])
+        self._episodes.restore(state["episodes"])
+        self._departures.restore(state)
         self._feed = state["feed"].view(silence.FEED)
         self._sampler = state["sampler"].view(sampling.SAMPLER)
 
@@ -110,16 +127,80 @@ class MeterProcessor(Processor):
                 gross = alert.severity == SEVERITIES[kind][True]
                 self._episodes.open(self._meters["watch"][row], kind, onset, gross)
 
+    def _until_due(self, stream: str, table: pa.Table, outcome: Outcome) -> pa.Table:
+        """The rows before meters are next due to be let go. A live shard does that on its ticks."""
+        if not self._whole_feed or stream == TOPOLOGY:
+            return table
+        times = microseconds(table["time"])
+        if times[0] >= self._departures.due():
+            outcome.alerts += self._let_go(int(times[0]), self.pulse())
+        due = times >= self._departures.due()
+        return table[: int(due.argmax())] if due.any() else table
+
+    def _let_go(self, now: int, tick: Tick | None) -> list[Alert]:
+        departures, full = self._departures, len(self._meters) >= self._limit
+        alerts, periodic = (
+            departures.remove_due(now, self._model.version),
+            departures.period_ends(now),
+        )
+        if periodic and tick:
+            alerts += departures.forget_silent(*tick, self._model.version)
+        if tick and (periodic or (full and departures.has_freed)):
+            kept = departures.reclaim(tick.now, full)
+            for counter in self._feed, self._sampler:
+                counter["meters"] = kept[: counter["meters"][0]].sum()
+        return alerts
+
+    def _within_limit(self, stream: str, table: pa.Table) -> Outcome:
+        take = {TOPOLOGY: self._register, READINGS: self._judge, EVENTS: self._hear}[stream]
+        if len(self._meters) + len(table) <= self._limit:
+            return take(table)
+        admitted = self._meters.rows(table["meter_id"], self._limit) >= 0
+        if admitted.all():
+            return take(table)
+        outcome = take(table.filter(admitted)) if admitted.any() else Outcome()
+        positions = np.flatnonzero(admitted).tolist()
+        detail = f"there is room for {self._limit:,} meters; see the setting meters.per_shard"
+        outcome.rejections[stream] = sorted(
+            [
+                bad._replace(position=positions[bad.position])
+                for bad in outcome.rejections.get(stream, ())
+            ]
+            + [
+                Rejection(at, "too_many_meters", detail)
+                for at in np.flatnonzero(~admitted).tolist()
+            ]
+        )
+        return outcome
+
+    def _register(self, changes: pa.Table) -> Outcome:
+        outcome, (times, removed) = Outcome(), times_and_removals(changes)
+        at_once = removed & (times == 0)
+        for start, end in pairwise([0, *np.flatnonzero(np.diff(at_once)) + 1, len(changes)]):
+            if at_once[start]:
+                rows = self._meters.rows(changes["meter_id"][start:end])
+                outcome.alerts += self._departures.remove(
+                    rows, times[start:end], self._model.version
+                )
+                self._meters["first_change"][rows] = 0
+            else:
+                rows = self._history.register(changes[start:end])
+                if (gone := removed[start:end]).any():
+                    self._departures.expect(rows[gone], times[start:end][gone])
+        return outcome
+
     def _judge(self, readings: pa.Table) -> Outcome:
         meters, seen = self._meters, self._history.describe(readings)
-        scores = self._model.log_scores(seen.features)
+        scores = self._model.log_scores(seen.features, limits.in_doubt(seen.features, seen.phases))
         judgements = limits.judge(seen.features, seen.phases, seen.expectations, scores)
         assessment = Assessment(self._model, seen, scores, judgements)
         placed = seen.rows, seen.times, seen.admissions, judgements
         silences = silence.hear(meters["cadence"], self._feed[0], *placed, self._whole_feed)
         transitions, behind = self._episodes.follow(meters["watch"], seen, judgements)
 
-        found = self._alerts(transitions, assessment.findings(transitions), seen)
+        found = build(
+            self._history, self._model.version, transitions, assessment.findings(transitions), seen
+        )
         if silences:
             found = self._silence_alerts(silences, seen) + found
             order = np.argsort(
@@ -163,7 +244,9 @@ class MeterProcessor(Processor):
             ).tolist()
         ]
         return Outcome(
-            alerts=self._alerts(transitions, (finding(*step) for step in steps)),
+            alerts=build(
+                self._history, self._model.version, transitions, (finding(*step) for step in steps)
+            ),
             rejections={EVENTS: rejections},
             repeats=Counter({EVENTS: int((statuses == timeline.REPEAT).sum())}),
         )
@@ -180,18 +263,19 @@ class MeterProcessor(Processor):
             findings.append(
                 (1.0, {"summary": summary, "last_reading": moment(last_report).isoformat()})
             )
-        return self._alerts(np.array(steps, episodes.TRANSITION), iter(findings), seen)
-
-    def _alerts(
-        self, transitions: np.ndarray, findings: Iterator[Finding], seen: Description | None = None
-    ) -> list[Alert]:
-        if not len(transitions):
-            return []
-        return build(self._history, self._model.version, transitions, findings, seen)
+        return build(
+            self._history,
+            self._model.version,
+            np.array(steps, episodes.TRANSITION),
+            iter(findings),
+            seen,
+        )
 
 
 def _in_turn(batch: Batch) -> Iterator[tuple[str, int, pa.Table]]:
     """Runs of one stream with their first rows, merged by time. At one time, readings are first."""
+    if batch.get(TOPOLOGY):
+        yield TOPOLOGY, 0, batch[TOPOLOGY]
     readings, events = batch.get(READINGS), batch.get(EVENTS)
     done = heard = 0
     if readings and events:

@@ -4,7 +4,7 @@ import numpy as np
 
 from gridwarden.agents.kernels import LOOKAHEAD, kernel, prefetch
 from gridwarden.agents.meters.kinds import CLEARED, RAISED, SUPPLY_LOSS
-from gridwarden.agents.timeline import LATE, SECOND
+from gridwarden.agents.timeline import LATE, LEAP, SECOND
 
 _MISSED_CADENCES = 3.5
 _LEAST_SILENCE = 120 * SECOND
@@ -32,7 +32,7 @@ CADENCE = np.dtype(
     ],
     align=True,
 )
-FEED = np.dtype([("now", "i8"), ("minute", "i8"), ("meters", "i8")], align=True)
+FEED = np.dtype([("now", "i8"), ("minute", "i8"), ("meters", "i8"), ("heard", "i8")], align=True)
 
 # One silence is (next reading, meter's row, state, last report, onset, time).
 Silences = list[tuple[int, int, int, int, int, int]]
@@ -105,6 +105,10 @@ def hear(
         row, time = rows[i] + 0, times[i]  # + 0 widens the row to 64 bits
         meter = meters[row]
         if tick_each_minute:
+            # One clock far ahead must not stop the ticks, nor many make one of each reading.
+            feed["heard"] += 1
+            if time + LEAP < feed["minute"] * _MINUTE and feed["heard"] > feed["meters"]:
+                feed["minute"] = feed["heard"] = 0
             if time // _MINUTE > feed["minute"]:
                 feed["minute"] = time // _MINUTE
                 now, unbroken_since = pulse(meters[: feed["meters"]])

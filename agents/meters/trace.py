@@ -53,6 +53,11 @@ def amperes(trace: np.void, phase: int) -> float:
 
 
 @kernel
+def residual(trace: np.void) -> float:
+    return _RESIDUAL_OF[trace["amperes"][3]]
+
+
+@kernel
 def highest_amperes(trace: np.void) -> float:
     code = max(trace["amperes"][0], trace["amperes"][1], trace["amperes"][2])
     return _AMPERES_OF[max(code, 1)]

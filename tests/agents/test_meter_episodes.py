@@ -108,7 +108,7 @@ def test_a_missing_measurement_neither_raises_nor_clears():
 
 @pytest.mark.parametrize(
     "junk",
-    [{"ua": 65535}, {"ua": -9999}, {"ia": -9999}, {"ub": 4294967.295}, {"ua": 2310}, {"pf": 655}],
+    [{"ua": 65535}, {"ua": -9999}, {"ia": -9999}, {"ub": 4294967.295}, {"ua": 2310}, {"pf": 300}],
 )
 def test_a_bad_field_is_reported_once_and_the_rest_is_used(junk):
     alerts = alerts_for(series({}, junk, {}, junk, junk | PHASE_LOST, *healthy(12)), REGISTERED)

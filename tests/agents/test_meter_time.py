@@ -2,15 +2,22 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gridwarden.agents.processor import Tick
 from gridwarden.agents.subjects import Subjects
+from gridwarden.events.columns import microseconds
+from gridwarden.events.meter_events import MeterEvent, Meters
+from gridwarden.events.topology import MeterChange
 from gridwarden.streams.store.snapshots import copied
 from tests.builders import (
     DEAD,
     PHASE_LOST,
+    START,
+    STEP,
     healthy,
     meter_processor,
     reading,
@@ -168,6 +175,11 @@ def test_one_reading_from_the_future_does_not_stop_the_feeds_time():
     assert ticking(fleet(range(6)), [reading(YEAR, "ahead")], *steps) == [("M-0", "raised")]
 
 
+def test_one_reading_from_the_future_does_not_stop_a_replays_ticks():
+    readings = [*fleet(range(6)), reading(YEAR, "ahead"), *fleet(range(6, 20), range(8, 20))]
+    assert steps_of(outcome_of(readings, whole_feed=True).alerts) == [("silent", "raised", 10.5)]
+
+
 def test_meters_that_deliver_a_day_at_once_are_silent_only_after_missing_one():
     def day(number, meters):
         steps = range(96 * number, 96 * number + 96)
@@ -184,37 +196,68 @@ def test_a_meter_without_supply_is_not_also_silent():
 
 
 def disorderly(seed):
-    """Simulated readings with gaps, repeats and local disorder."""
+    """Changes, readings and events, with gaps, repeats, disorder, scales, moves and removals."""
     registry, readings = simulated(30, 40, seed, fault_share=0.2)
     rng = np.random.default_rng(seed)
     rows = np.arange(readings.num_rows)
+    factors = np.where((rows % 30 == 5) & (rows > 200) & (rows < 900), 100, 1).astype("f4")
+    for name in "ua", "ub", "uc":
+        readings = readings.set_column(
+            readings.column_names.index(name), name, pc.multiply(readings[name], factors)
+        )
     rows = rows[(rows % 30 > 1) | (rows < 300) | (rows > 700)]
     rows = np.concatenate([rows, rng.choice(rows, 50)])
     delays = rng.exponential(200, len(rows)) * (rng.random(len(rows)) < 0.1)
-    return registry[:20], readings.take(rows[np.argsort(rows + delays)])
+
+    def some(count, field, values):
+        times = START + np.sort(rng.uniform(0, 40, count)) * STEP
+        return [
+            {"meter_id": f"M-{rng.integers(1, 35)}", "time": time, field: rng.choice(values).item()}
+            for time in times
+        ]
+
+    changes = table(some(8, "removed", [True]) + some(8, "feeder", ["F-8", "F-9"]), MeterChange)
+    events = table(some(60, "code", ["last_gasp", "restored", "sag_a", "sag_end", "?"]), MeterEvent)
+    return (
+        pa.concat_tables([registry[:20], changes]),
+        readings.take(rows[np.argsort(rows + delays)]),
+        events,
+    )
 
 
 @settings(max_examples=25)
 @given(st.integers(0, 1000), st.lists(st.integers(0, 1200), max_size=30), st.booleans())
 def test_any_cut_into_batches_and_any_restore_give_the_same_outcome(seed, cuts, restoring):
-    registry, readings = disorderly(seed)
+    registry, readings, events = disorderly(seed)
+    reached = np.maximum.accumulate(microseconds(readings["time"]))
+    after_readings = np.searchsorted(reached, microseconds(events["time"]), "right")
+    options = {"whole_feed": True, "learning": True, "settings": Meters(per_shard=31)}
 
     def run(bounds):
-        processor = meter_processor(whole_feed=True)
+        processor = meter_processor(**options)
         processor.process({"topology": registry})
-        alerts, rejected = [], []
+        alerts, samples, rejected = [], [], set()
         for start, end in pairwise(bounds):
-            outcome = processor.process({"readings": readings[start:end]})
+            first, last = np.searchsorted(after_readings, [start, end]).tolist()
+            outcome = processor.process(
+                {"readings": readings[start:end], "meter_events": events[first:last]}
+            )
             alerts += outcome.alerts
-            rejected += [start + bad.position for bad in outcome.rejections.get("readings", [])]
+            samples += outcome.sent.get("samples.meter", [])
+            for stream, offset in ("readings", start), ("meter_events", first):
+                rejected |= {
+                    (stream, offset + bad.position, bad.reason)
+                    for bad in outcome.rejections.get(stream, [])
+                }
             if restoring:
-                state, processor = copied(processor.state()), meter_processor(whole_feed=True)
+                state, processor = copied(processor.state()), meter_processor(**options)
                 processor.restore(state)
-        return alerts, rejected
+        long_after = processor.tick(Tick(int(reached[-1]) + 365 * 86_400 * 10**6, 0))
+        return alerts + long_after.alerts, samples, rejected
 
-    whole = run([0, readings.num_rows])
+    whole = run([0, 2400])
     assert len({alert.id for alert in whole[0]}) == len(whole[0]) > 10
-    assert run([0, *sorted(cuts), readings.num_rows + 1200]) == whole
+    assert run([0, *sorted(cuts), 2400]) == whole
 
 
 @given(st.lists(st.lists(st.text(max_size=3), max_size=40), max_size=6))

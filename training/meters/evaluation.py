@@ -8,6 +8,7 @@ from sklearn.metrics import confusion_matrix, f1_score, precision_recall_fscore_
 
 from gridwarden.agents.meters import features as f
 from gridwarden.agents.meters import kinds
+from gridwarden.agents.meters.values import LEAKAGE_AMPERES
 from gridwarden.events.topology import WIRINGS
 from gridwarden.models.scorer import Scorer
 from gridwarden.training.meters.dataset import Examples, describe, without_history
@@ -29,7 +30,7 @@ def threshold_rule(features: np.ndarray) -> np.ndarray:
         ((low < 0.6) & (high > 0.75), kinds.PHASE_LOSS),
         (high > 1.1, kinds.OVERVOLTAGE),
         (low < 0.9, kinds.UNDERVOLTAGE),
-        ((features[:, f.RESIDUAL] >= f.LEAKAGE_AMPERES) & ~standing, kinds.LEAKAGE),
+        ((features[:, f.RESIDUAL] >= LEAKAGE_AMPERES) & ~standing, kinds.LEAKAGE),
     ]
     return np.select([holds for holds, _ in rules], [kind for _, kind in rules], kinds.NORMAL)
 

@@ -63,6 +63,7 @@ class Utility:
             "transformer": _names("T", self._transformer),
             "feeder": _names("F", feeder),
             "region": _names("R", feeder // FEEDERS_PER_REGION),
+            "removed": pa.nulls(count, pa.bool_()),
         }
         return pa.table(columns, schema=arrow_schema(MeterChange))
 

@@ -1,0 +1,41 @@
+"""The standard voltage levels, and the band around them."""
+
+import numpy as np
+
+from gridwarden.agents.kernels import kernel
+
+BAND = 0.1
+# In families that one voltage can fit together, the commonest family first.
+_FAMILIES = (
+    (220, 230, 240),
+    (100, 110, 120, 127),
+    (57.7, 63.5),
+    (380, 400, 415),
+    (277,),
+    (480,),
+    (347,),
+)
+VOLTS = np.array([volts for family in _FAMILIES for volts in family], np.float32)
+_FAMILY = np.array([number for number, family in enumerate(_FAMILIES) for _ in family])
+MAINS_120, MAINS_277 = 1, 4
+# 100 or 110 V behind voltage transformers, and the line voltages.
+BETWEEN_LINES = MAINS_120, 3, 5
+
+
+@kernel
+def fit(volts: float, band: float) -> tuple[int, float, float]:
+    """The commonest family with a level within `band`, and its lowest and highest such levels."""
+    family, lowest, highest = -1, 0.0, 0.0
+    for level in range(len(VOLTS)):
+        if abs(volts / VOLTS[level] - 1) <= band and family in (-1, _FAMILY[level]):
+            lowest = lowest if lowest else VOLTS[level]
+            family, highest = _FAMILY[level], VOLTS[level]
+    return family, lowest, highest
+
+
+@kernel
+def in_band(volts: float, lowest: float, highest: float) -> bool:
+    """Of these levels, or of any standard one if they are zero."""
+    if lowest:
+        return (1 - BAND) * lowest <= volts <= (1 + BAND) * highest
+    return fit(volts, BAND)[0] >= 0
