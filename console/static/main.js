@@ -81,7 +81,7 @@ function page() {
     h(
       "main",
       { key: name, class: `${name} ${stale ? "stale" : ""}` },
-      live.session ? view(...selection) : empty("Connecting…"),
+      live.session ? attempt(view, selection) : empty("Connecting…"),
     ),
     // It is always there, so that nothing moves when the data goes stale.
     h(
@@ -105,6 +105,16 @@ function page() {
       h("form", { method: "dialog" }, h("button", "Close")),
     ),
   ];
+}
+
+/** A view that throws must not leave its last picture standing under the word "Live". */
+function attempt(view, selection) {
+  try {
+    return view(...selection);
+  } catch (error) {
+    reportError(error);
+    return empty("This view cannot be drawn", error.message);
+  }
 }
 
 const brand = () => h("h1", h("img", { src: "static/icon.svg", alt: "" }), "Gridwarden");

@@ -23,8 +23,9 @@ _QUIET = [
 ]
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def browser():
+    """For one module only: Playwright's event loop would stop other tests' `asyncio.run`."""
     path = os.environ.get("GRIDWARDEN_TEST_CHROMIUM") or next(
         filter(None, map(shutil.which, _NAMES)), None
     )
@@ -35,13 +36,13 @@ def browser():
         yield playwright.chromium.launch(executable_path=path, args=_QUIET)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def servers(browser):
     with mock_kafka() as kafka, local_redis() as redis:
         yield {"kafka": kafka, "redis": redis, "partitions": 4, "reorder_wait": 0.2}
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def room(servers):
     """A worker, and a console that asks for a token."""
     with ExitStack() as stack:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+import pytest
 from playwright.sync_api import expect
 
 from gridwarden.agents.learning import catalog
@@ -106,14 +107,14 @@ def test_a_sheet_is_entered_judged_and_drawn(room, page):
     page.get_by_role("button", name="Assess").click()
     expect(page.locator(".verdicts")).to_contain_text("S-1 is dangerous")
     expect(page.locator(".proposal")).to_contain_text("In the order 2, 1 the sheet is safe")
-    expect(page.locator(".link", has_text="Glebe-Heath").locator(".dangerous")).to_have_text("1")
+    expect(page.locator(".signs", has_text="Glebe-Heath").locator(".dangerous")).to_have_text("1")
 
     page.get_by_role("button", name="Move up").last.click()
     page.get_by_role("button", name="Assess").click()
     expect(page.locator(".verdicts")).to_contain_text("S-1 is safe")
 
 
-def test_a_forecast_shades_its_region(room, page):
+def test_a_forecast_shades_its_region_on_a_map_that_zooms(room, page):
     territory = Territory(regions=4, seed=0)
     room.publish("topology", territory.map())
     room.publish("weather", territory.step(now(), 0)["weather"])
@@ -121,6 +122,12 @@ def test_a_forecast_shades_its_region(room, page):
     page.locator(".region[class*=shade]", has_text="R-3").click()
     regions = {each["name"]: each for each in page.request.get(f"{room.url}/api/regions").json()}
     expect(page.locator(".detail")).to_contain_text(regions["R-3"]["risk"]["summary"][1:])
+
+    shape = page.locator(".region", has_text="R-3")
+    width = shape.bounding_box()["width"]
+    page.locator(".map svg").press("+")
+    expect(page.locator(".map svg")).to_have_css("--zoom", "1.5")
+    assert shape.bounding_box()["width"] == pytest.approx(1.5 * width, rel=0.05)
 
 
 def test_a_model_is_rolled_back_only_after_a_second_press(room, page):

@@ -5,13 +5,11 @@ import { count, number, words } from "../format.js";
 import { shape } from "../widgets.js";
 import { extent } from "./chart.js";
 import { hopsFrom, layOut, neighboursOf } from "./layout.js";
-import { Viewport } from "./viewport.js";
 
 const MOST_BUSES = 200;
 const [ACROSS, DOWN] = [135, 62];
 const LOADED = 80;
 const MARGIN = 44;
-const viewport = new Viewport();
 
 const folded = (text) => (text ?? "").trim().toLowerCase().split(/\s+/).join(" ");
 export const devicesOf = (grid) => [
@@ -57,7 +55,7 @@ const placesOf = memo((busCount, edgesText, centresText) => {
   );
 });
 
-/** `steps` are `{device, number, verdict}`. */
+/** A picture for a Viewport. `steps` are `{device, number, verdict}`. */
 export function gridDrawing(grid, steps) {
   const links = linksOf(grid);
   const byDevice = Map.groupBy(steps, (step) => folded(step.device));
@@ -96,47 +94,45 @@ export function gridDrawing(grid, steps) {
     bottom - top + 2 * MARGIN,
   ];
   const highest = extent(grid.buses.map((bus) => bus.kv))[1];
-
-  return h(
-    "figure.grid",
-    { "--crowding": Math.max(width / 1200, height / 450) },
-    viewport.draw(
-      [(left + right - width) / 2, top - MARGIN, width, height],
-      `Single-line drawing of ${grid.id}`,
-      [...parallels.values()].flatMap((group) =>
-        group.map((link, at) => {
-          const ends = link.buses.map((bus) => grid.buses[bus]);
-          const look = [
-            ends.every((bus) => bus.kv === highest) && "high-voltage",
-            !ends.some((bus) => bus.supplied) && "dead",
-          ];
-          const points = link.buses.toSorted().map((bus) => places.get(bus));
-          return linkDrawing(
-            link,
-            points,
-            (at - (group.length - 1) / 2) * 16,
-            look,
-            stepsOn(link, ...link.switches),
-          );
-        }),
-      ),
-      [...places].map(([bus, place]) =>
-        busDrawing(
-          grid.buses[bus],
-          place,
-          directions.get(bus),
-          unitsAt.get(bus) ?? [],
-          stepsAt(bus),
-        ),
-      ),
+  const parts = [
+    ...[...parallels.values()].flatMap((group) =>
+      group.map((link, at) => {
+        const ends = link.buses.map((bus) => grid.buses[bus]);
+        const look = [
+          ends.every((bus) => bus.kv === highest) && "high-voltage",
+          !ends.some((bus) => bus.supplied) && "dead",
+        ];
+        const points = link.buses.toSorted().map((bus) => places.get(bus));
+        return linkDrawing(
+          link,
+          points,
+          (at - (group.length - 1) / 2) * 16,
+          look,
+          stepsOn(link, ...link.switches),
+        );
+      }),
     ),
-    h(
-      "figcaption",
+    ...[...places].map(([bus, place]) =>
+      busDrawing(grid.buses[bus], place, directions.get(bus), unitsAt.get(bus) ?? [], stepsAt(bus)),
+    ),
+  ];
+
+  return {
+    kind: "grid",
+    box: [(left + right - width) / 2, top - MARGIN, width, height],
+    label: `Single-line drawing of ${grid.id}`,
+    content: h(
+      "g",
+      { "--crowding": Math.max(width / 1200, height / 450) },
+      parts.map((part) => part.plant),
+      parts.map((part) => part.signs),
+    ),
+    caption: [
       `● supplied   ○ dead   □ open point   ▣ source   ~ generator   Numbered signs are steps. Loadings show from ${LOADED}%.`,
       places.size < grid.buses.length &&
         ` Only the nearest ${places.size} of ${count(grid.buses.length)} buses are drawn.`,
-    ),
-  );
+    ],
+  };
 }
 
 const bearing = (from, to) => Math.atan2(to[1] - from[1], to[0] - from[0]);
@@ -152,7 +148,7 @@ function linkDrawing(link, [from, to], offset, look, steps) {
   const loading = link.loading == null ? "" : `${count(link.loading)}%`;
   const side = offset < 0 ? -1 : 1;
   const [x, y] = at(0.5, -20 * side);
-  return h(
+  const plant = h(
     "g.link",
     { class: [...look, open && "open", steps.length && "operated"].filter(Boolean).join(" ") },
     h(
@@ -176,17 +172,14 @@ function linkDrawing(link, [from, to], offset, look, steps) {
       marksOf(link, ...link.switches),
       link.loading >= LOADED && ` ${loading}`,
     ),
-    stepSigns(
-      steps,
-      at(0.5),
-      across.map((part) => part * 24 * side),
-    ),
   );
+  const aside = across.map((part) => part * 24 * side);
+  return { plant, signs: stepSigns(steps, at(0.5), aside) };
 }
 
 function busDrawing(bus, place, directions, units, steps) {
   const source = units.find((unit) => unit.role === "source");
-  if (bus.internal && !source) return null;
+  if (bus.internal && !source) return {};
   // The name goes in the widest gap between the bus's links.
   const sorted = directions.length ? directions.toSorted((a, b) => a - b) : [-Math.PI / 2];
   const gaps = sorted.map((angle, at) => (sorted[at + 1] ?? sorted[0] + 2 * Math.PI) - angle);
@@ -198,7 +191,7 @@ function busDrawing(bus, place, directions, units, steps) {
     .reduce((sum, unit) => sum + unit.p_mw, 0);
   const anchor = Math.abs(dx) < 0.3 ? "middle" : dx > 0 ? "start" : "end";
   const marks = marksOf(bus, ...units);
-  return h(
+  const plant = h(
     "g.bus",
     { class: !bus.supplied && "dead", transform: `translate(${place})` },
     h(
@@ -214,8 +207,8 @@ function busDrawing(bus, place, directions, units, steps) {
       nameOf(bus.internal ? source : bus),
       marks && h("tspan.marks", ` ${marks}`),
     ),
-    stepSigns(steps, [0, 0], [-dx * 24, -dy * 24]),
   );
+  return { plant, signs: stepSigns(steps, place, [-dx * 24, -dy * 24]) };
 }
 
 /** The signs keep their size however large the grid, since they are what the drawing is for. */
@@ -224,6 +217,7 @@ function stepSigns(steps, [x, y], [dx, dy]) {
     h(
       "g",
       { transform: `translate(${dx - 12 + at * 26} ${dy - 12})` },
+      h("title", `${step.device}: ${words(step.verdict)}`),
       shape(step.verdict, step.number),
     ),
   );

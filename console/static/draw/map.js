@@ -4,7 +4,6 @@ import { h, memo } from "../dom.js";
 import { percent } from "../format.js";
 import { extent } from "./chart.js";
 import { hopsFrom, layOut, neighboursOf } from "./layout.js";
-import { Viewport } from "./viewport.js";
 
 const SIZE = 800;
 const MOST_LAID_OUT = 250;
@@ -14,23 +13,24 @@ const ROW = Math.sqrt(3) / 2;
 const HEXAGON = [0, 1, 2, 3, 4, 5].map((corner) =>
   [Math.sin, Math.cos].map((part) => part((corner * Math.PI) / 3) / 2 / ROW),
 );
-const viewport = new Viewport();
 
 const shade = (risk) =>
   risk && !risk.over
     ? `shade-${BANDS.filter((from) => risk.probability >= from).length}`
     : "unknown";
 
+/** A picture for a Viewport. */
 export function riskMap(regions, { selected, isRaised, select }) {
   const { shapes, box } = shapesOf(
     JSON.stringify(regions.map(({ name, neighbours, outline }) => [name, neighbours, outline])),
   );
   const chosen = regions.findIndex((region) => region.name === selected);
-  return h(
-    "figure.map",
-    viewport.draw(
-      box,
-      "Map of the regions by risk of an outage",
+  return {
+    kind: "map",
+    box,
+    label: "Map of the regions by risk of an outage",
+    content: h(
+      "g",
       h(
         "pattern",
         {
@@ -62,14 +62,13 @@ export function riskMap(regions, { selected, isRaised, select }) {
       }),
       chosen >= 0 && h("path.chosen", { d: shapes[chosen].path }),
     ),
-    h(
-      "figcaption",
+    caption: [
       [0, ...BANDS].map((from, band) =>
         h("span", h("i", { class: `shade-${band}` }), `from ${percent(from)}`),
       ),
       h("span", h("i.hatched"), "well above the region's usual risk"),
-    ),
-  );
+    ],
+  };
 }
 
 const shapesOf = memo((text) => {

@@ -10,9 +10,15 @@ const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 export class Viewport {
   #zoom = 1;
   #centre = [0.5, 0.5];
+  #box = null;
 
-  /** `box` is `[x, y, width, height]`. Styles can divide by `--zoom` to keep their size. */
-  draw(box, label, ...children) {
+  /**
+   * `box` is `[x, y, width, height]`. Styles can divide by `--zoom` to keep their size.
+   * While `content` is the same object, moving costs nothing for its size.
+   */
+  draw({ kind, box, label, content, caption }) {
+    if (box.join() !== this.#box)
+      [this.#box, this.#zoom, this.#centre] = [box.join(), 1, [0.5, 0.5]];
     const size = [box[2] / this.#zoom, box[3] / this.#zoom];
     const corner = this.#centre.map(
       (share, axis) => box[axis] + share * box[axis + 2] - size[axis] / 2,
@@ -38,7 +44,7 @@ export class Viewport {
     };
     const zoomer = (name, sign, factor) =>
       h("button", { type: "button", "aria-label": name, onclick: () => this.#move(factor) }, sign);
-    return h(
+    const viewport = h(
       "div.viewport",
       h(
         "svg",
@@ -52,10 +58,11 @@ export class Viewport {
           ondblclick: closeIn,
           onkeydown: key,
         },
-        children,
+        content,
       ),
       h("div.zoom", zoomer("Zoom in", "+", STEP), zoomer("Zoom out", "−", 1 / STEP)),
     );
+    return h("figure", { class: kind }, viewport, h("figcaption", caption));
   }
 
   #move(factor, ...shift) {

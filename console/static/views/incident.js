@@ -127,7 +127,10 @@ function actions(incident, alert, act) {
             ),
             h("button", "Shelve"),
           ),
-    incident.claims.map((claim) => claimForm(incident, claim, alert, act)),
+    // A cause may come later, and then goes last, where it moves no other control.
+    incident.claims
+      .toSorted((a, b) => (a.task === "cause") - (b.task === "cause"))
+      .map((claim) => claimForm(incident, claim, alert, act)),
   );
 }
 

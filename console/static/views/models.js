@@ -100,11 +100,13 @@ function quality({ quality: now, history: past, drifts, log, labels }) {
       "Rolling quality",
       empty("No labels yet", "Confirm or correct incidents, or publish labels."),
     );
-  const points = [...past.filter((each) => each.time !== now.time), now];
+  const points = [...past, now];
+  // Labels that come in bulk share one time, and are then plotted in their order.
+  const counted = new Set(points.map((each) => each.time)).size < points.length / 2;
   const series = Object.entries({ accuracy: "Accuracy", macro_f1: "Macro-F1", auc: "AUC" }).map(
     ([field, name]) => ({
       name,
-      points: points.map((each) => [Date.parse(each.time), each[field]]),
+      points: points.map((each, at) => [counted ? at + 1 : Date.parse(each.time), each[field]]),
     }),
   );
   const marks = [
@@ -123,6 +125,7 @@ function quality({ quality: now, history: past, drifts, log, labels }) {
         title: `On the latest ${plural(now.labels, "label")}, each scored before it was learned`,
         series,
         marks,
+        counted,
         range: [0, 1],
         height: 190,
       }),

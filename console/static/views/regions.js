@@ -3,6 +3,7 @@
 import { address } from "../api.js";
 import { h, memo } from "../dom.js";
 import { riskMap } from "../draw/map.js";
+import { Viewport } from "../draw/viewport.js";
 import { capital, count, moment, percent, plural } from "../format.js";
 import { serverTime, watch } from "../live.js";
 import { Steady, empty, facts, link, pin, row, unloaded } from "../widgets.js";
@@ -11,6 +12,7 @@ const MINUTE = 60e3;
 const MOST_LISTED = 100;
 // The odds and the least risk at which the service raises an alert.
 const [RAISED_ODDS, LEAST_RISK] = [3, 0.1];
+const viewport = new Viewport();
 const steady = new Steady();
 
 const odds = (share) => share / (1 - share);
@@ -65,7 +67,11 @@ export function regionsView(selected) {
         regions.length > MOST_LISTED && h("p.more", `The ${MOST_LISTED} most at risk are listed.`),
       ),
     ),
-    h("section.detail.fitted", h("div.card.fill", map(regions, chosen.name)), about(chosen)),
+    h(
+      "section.detail.fitted",
+      h("div.card.fill", viewport.draw(map(regions, chosen.name))),
+      about(chosen),
+    ),
   ];
 }
 

@@ -3,6 +3,7 @@
 import { address } from "../api.js";
 import { h, memo } from "../dom.js";
 import { gridDrawing } from "../draw/grid.js";
+import { Viewport } from "../draw/viewport.js";
 import { capital, count, moment, number, plural, words } from "../format.js";
 import { redraw, send, serverTime, tell, watch } from "../live.js";
 import { Steady, button, empty, link, isOperator, row, symbol, unloaded } from "../widgets.js";
@@ -11,6 +12,7 @@ import { sheetForm } from "./sheet.js";
 const MOST_LISTED = 100;
 // An answer can reach the page a moment before the list has it.
 const LIST_DELAY = 2500;
+const viewport = new Viewport();
 const steady = new Steady();
 let entering = false;
 /** The assessment on show. It stays there, marked as over, after the service has dropped it. */
@@ -92,7 +94,7 @@ export function switchingView(gridId, commandId) {
       h(
         "div.card.fill",
         grid.data
-          ? [gridState(grid.data), drawing(grid.data, over ? null : shown)]
+          ? [gridState(grid.data), viewport.draw(drawing(grid.data, over ? null : shown))]
           : unloaded(grid),
       ),
     ),
@@ -111,7 +113,7 @@ function gridState({ buses, version, confirmed }) {
   return h(
     "h3",
     `The grid now: version ${count(version)}${age}`,
-    dead > 0 && h("span.tag.strong", `${count(dead)} of ${count(buses.length)} buses dead`),
+    dead > 0 && h("span.tag.strong", `Dead buses: ${count(dead)}`),
   );
 }
 
@@ -140,6 +142,7 @@ function entry(assessment, selected) {
 
 function verdicts(assessment, over) {
   const { command_id: id, verdict, expires, steps_done: done, proposed_order: order } = assessment;
+  const steps = stepsOf(assessment);
   return h(
     "section.card.verdicts",
     { class: over && "over" },
@@ -152,12 +155,15 @@ function verdicts(assessment, over) {
       ),
       over
         ? h("span.tag.strong", "No longer valid: assess it again before acting")
-        : h("span.quiet", `judged ${moment(assessment.time)}, valid until ${moment(expires)}`),
+        : h(
+            "span.quiet",
+            `${plural(steps.length, "step")}, judged ${moment(assessment.time)}, valid until ${moment(expires)}`,
+          ),
     ),
     done > 0 && h("p.quiet", `${plural(done, "step")} carried out.`),
     h(
       "ol.steps",
-      stepsOf(assessment).map((step) =>
+      steps.map((step) =>
         h(
           "li",
           h("span.number", step.number),
