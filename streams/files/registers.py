@@ -76,7 +76,7 @@ def fold(table: pa.Table, model: type[Event]) -> tuple[pa.Table, list[Rejection]
 
     Whole readings among the rows stay as they are. Rejections are by place.
     """
-    if REGISTER not in table.column_names:
+    if REGISTER not in table.column_names or not table:
         return table, []
     fields, places = fields_of(model), np.asarray(table[PLACE])
     register = np.asarray(table[REGISTER].fill_null(-1))

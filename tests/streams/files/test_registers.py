@@ -103,3 +103,8 @@ def test_meter_events(read, header):
     file = read(f"{header}\n007,2024-01-31,3.26.0.85\n007,2024-01-31,\n", MeterEvent)
     assert list(to_dicts(file.table)) == [{"meter_id": "007", "time": TIME, "code": "3.26.0.85"}]
     assert [bad.position for bad in file.rejections] == [3]
+
+
+def test_a_long_file_without_a_usable_row_is_empty(read):
+    file = read("time,register,value\n,Ua,230\n")
+    assert (len(file.table), [bad.position for bad in file.rejections]) == (0, [2])
