@@ -89,6 +89,7 @@ def backtest(
 
     for name in history.counts:
         more = f"; the candidate rejects {more_rejected[name]:+,}" if more_rejected[name] else ""
+        more = f"; {findings.labels:,} judge the meters' alarms" if name == "labels" else more
         tell(history.summary(name) + more)
     report_learning(candidate, None)
     told = (f"{findings.changes[name]:,} {name}" for name in ("appeared", "vanished", "moved"))

@@ -82,7 +82,6 @@ class Writer:
                 raise InputError(f"{folder} is not empty; name a new folder for the recording")
         except OSError as error:
             raise InputError(f"cannot record into {folder}: {error.strerror}") from None
-        self.flush()
 
     def add(self, name: str, table: pa.Table) -> None:
         if table.num_rows:

@@ -44,19 +44,21 @@ class Recorder:
     def run(self, follow: bool, stop: Event) -> Iterator[float]:
         """Record to the topics' ends, or on until `stop`. Gives the share done after each poll."""
         with closing(Tap(self._settings)) as tap:
+            ends = tap.find(self._streams)
+            if not (ends or follow):
+                raise InputError(
+                    f"Kafka at {self._settings.kafka} has no topic such as "
+                    f"{self._settings.prefix}.readings; is --prefix right?"
+                )
+            # Only now, so that a wrong address leaves the folder empty for the next try.
+            self._writer.flush()
             try:
-                yield from self._record(tap, follow, stop)
+                yield from self._record(tap, ends, follow, stop)
             finally:
                 self._writer.manifest.losses += tap.losses
                 self._writer.flush()
 
-    def _record(self, tap: Tap, follow: bool, stop: Event) -> Iterator[float]:
-        ends = tap.find(self._streams)
-        if not (ends or follow):
-            raise InputError(
-                f"Kafka at {self._settings.kafka} has no topic such as "
-                f"{self._settings.prefix}.readings; is --prefix right?"
-            )
+    def _record(self, tap: Tap, ends: dict[Log, int], follow: bool, stop: Event) -> Iterator[float]:
         for fetched in tap.up_to(ends):
             self._save(fetched)
             yield sum(min(tap.offsets[log], end) for log, end in ends.items()) / sum(ends.values())

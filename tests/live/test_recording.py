@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
 from datetime import timedelta
@@ -48,7 +49,7 @@ def test_the_demo_recorded_and_replayed_gives_its_live_alerts_across_a_new_model
         play(range(5, 60))
         # The shards take it up one by one, each at a moment of its own, while readings come.
         service.client.publish("decisions", catalog.push("meter", "ana", bent_meter_bundle()))
-        play(range(60, 180))
+        play(range(60, 150))
         eventually(lambda: service.unread() == 0)
         expected = live()
         recorder.send_signal(signal.SIGINT)
@@ -90,6 +91,9 @@ def test_a_range_is_by_event_time_with_the_topology_of_then_and_touches_nothing(
 def test_unusable_records_are_kept_and_counted(service, tmp_path):
     rows = [*series({}, PHASE_LOST), reading(0), reading(0, ua=1)]
     service.produce([("M-1", value) for value in (*map(as_json, rows), b"\xff{")])
+    with pytest.raises(subprocess.CalledProcessError) as refused:
+        service.command("record", tmp_path / "r", "--prefix", "misspelt")
+    assert b"is --prefix right?" in refused.value.stderr
     service.command("record", tmp_path / "r")
     (letter,) = pq.read_table(tmp_path / "r" / "unusable").to_pylist()
     assert (letter["offset"], letter["payload"]) == (4, "/3s=")

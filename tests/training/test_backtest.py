@@ -117,13 +117,14 @@ def test_later_labels_correct_and_withdraw_earlier_ones(concluded):
         label(41, label="normal", alert_id=first.episode),
         label(42, label="Phase_Loss", alert_id=second.id),
         label(43, label="leakage", alert_id="unknown"),
+        span("OK", 0, 5),
         span("phase_loss", 31, 32),
         span(None, 31, 32, known=51) | {"withdrawn": True},
     ]
     _, findings = concluded(readings, {"labels": table(labels, Label)})
     score = findings.scores[BASELINE]
     assert (score.alarms, score.false, score.refuted, score.found, score.named) == (3, 2, 1, 1, 1)
-    assert (score.delay(50), findings.other_labels) == (None, 1)
+    assert (score.faults, score.delay(50), findings.other_labels) == (1, None, 1)
 
 
 def test_the_differences_turn_one_sides_alerts_into_the_others(concluded, tmp_path):

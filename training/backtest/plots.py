@@ -68,13 +68,15 @@ class Plot:
     def _path(self, at: int, low: float, high: float) -> str:
         """The line breaks where readings are missing."""
         longest = 3 * max(self.cadence, (self.end - self.start) / _COLUMNS)
-        steps, previous = [], -np.inf
+        steps, previous, end = [], -np.inf, 0
         for column in np.flatnonzero(~np.isnan(self._lows[:, at])):
             time, extremes = self._times[column], (self._lows[column, at], self._highs[column, at])
-            y, top = (round(HEIGHT * (high - value) / (high - low)) for value in extremes)
+            y, other = (round(HEIGHT * (high - value) / (high - low)) for value in extremes)
+            # Entering a column at its nearer extreme keeps a step from looking like a spike.
+            y, end = (y, other) if abs(y - end) <= abs(other - end) else (other, y)
             x = round(self.x(time))
             steps.append(f"M{x} {y}h0" if time - previous > longest else f"L{x} {y}")
-            steps.append(f"V{top}" if top != y else "")
+            steps.append(f"V{end}" if end != y else "")
             previous = time
         return "".join(steps)
 

@@ -87,7 +87,7 @@ def write_report(
         width=plots.WIDTH,
         height=plots.HEIGHT,
         sides={True: sides, False: SIDES[:2]},
-        when=lambda time: f"{from_microseconds(time):%Y-%m-%d %H:%M}",
+        when=lambda time: f"{from_microseconds(time):%Y-%m-%d %H:%M:%S}",
         longest=_LONGEST_TEXT,
     )
 

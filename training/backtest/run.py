@@ -65,7 +65,8 @@ class Backtest:
         self.rule.feed(batch)
         for name, table in parted(batch)[1].items():
             if name == "labels":
-                scoring.add_labels(self.ledger, to_events(Label, table))
+                refused = scoring.add_labels(self.ledger, to_events(Label, table))
+                yield BASELINE, Results(rejections={name: refused})
             elif table:
                 times = microseconds(table["time"])
                 self.start, self.end = self.start or int(times[0]), max(self.end, int(times[-1]))

@@ -10,18 +10,28 @@ from itertools import accumulate
 
 import numpy as np
 
+from gridwarden.agents.meters.kinds import KINDS
 from gridwarden.events.base import to_microseconds
+from gridwarden.events.columns import Rejection
 from gridwarden.events.learning import Label
 from gridwarden.training.backtest.ledger import LABELS, Episode, Ledger
 
 NORMAL = "normal"
 NOT_ELECTRICAL = NORMAL, "bad_data", "silent"
+_KINDS = [kind for kind in KINDS if kind != "unknown"]
 
 
-def add_labels(ledger: Ledger, labels: Iterable[Label]) -> None:
+def add_labels(ledger: Ledger, labels: Iterable[Label]) -> list[Rejection]:
     """Of two labels for one target, the later holds."""
-    for label in labels:
+    rejections = []
+    for position, label in enumerate(labels):
         if label.task != "meter":
+            continue
+        said = None if label.withdrawn else (label.label or "").lower()
+        if said not in (None, *_KINDS):
+            # Any other word for "all is well" would count as a fault that was missed.
+            detail = f"{label.label!r} is not what a meter can show; there are {', '.join(_KINDS)}"
+            rejections.append(Rejection(position, "undeclared_class", detail))
             continue
         meter, start, end = label.meter_id, label.start, label.end
         if label.event_id:
@@ -31,7 +41,6 @@ def add_labels(ledger: Ledger, labels: Iterable[Label]) -> None:
                 start = end = datetime.fromisoformat(time)
         times = [to_microseconds(t) if t and t.tzinfo else None for t in (start, end)]
         alert = None if label.event_id else label.alert_id
-        said = None if label.withdrawn else (label.label or "").lower()
         ledger.db.execute(
             "INSERT INTO labels VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE "
             "SET known = excluded.known, label = excluded.label WHERE excluded.known >= known",
@@ -44,6 +53,7 @@ def add_labels(ledger: Ledger, labels: Iterable[Label]) -> None:
                 *times,
             ),
         )
+    return rejections
 
 
 def settle_labels(ledger: Ledger) -> int:

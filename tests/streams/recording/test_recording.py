@@ -28,6 +28,7 @@ def sent(events, stamps, partition=0):
 
 def save(folder, *parts):
     writer = Writer(folder, Manifest(prefix="p"))
+    writer.flush()
     for name, events in parts:
         writer.add(name, events)
         writer.flush()
