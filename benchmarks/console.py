@@ -17,7 +17,7 @@ import httpx
 import numpy as np
 import psutil
 
-from benchmarks.meters import PARTITIONS, Bench, Feed, json_values
+from benchmarks.meters import FAULT_SHARE, PARTITIONS, Bench, Feed, json_values
 from gridwarden.cli.stack import local_console, local_redis, local_worker, mock_kafka
 from gridwarden.events.incidents import Incident
 from gridwarden.events.outputs import Alert
@@ -200,10 +200,11 @@ def publishing(stack: ExitStack, kafka: str, count: int) -> None:
         bench = Bench(own, METERS, seed)
         bench.cost("Arrow", 4 * METERS)
         worker = {form: bench.cost(form, count)[0] for form in ("JSON", "Arrow")}
-    site, feed = Site(stack, kafka), Feed(METERS, seed)
+    site, feed = Site(stack, kafka), Feed(METERS, seed, FAULT_SHARE)
     # The mock broker takes only as much as a worker has read.
     stack.enter_context(local_worker(site.settings))
-    site.http.post("/api/readings", content="[]")
+    post = partial(site.http.post, "/api/readings")
+    post(content="[]")
     while site.get("pipeline").json()["problems"]:
         time.sleep(0.2)
 
@@ -211,9 +212,7 @@ def publishing(stack: ExitStack, kafka: str, count: int) -> None:
         before, sent = sum(site.process.cpu_times()[:2]), 0
         for burst in feed.bursts(readings, size):
             body = b"[%b]" % b",".join(json_values(burst)) if form == "JSON" else write_table(burst)
-            while (
-                "retry-after" in (answer := site.http.post("/api/readings", content=body)).headers
-            ):
+            while "retry-after" in (answer := post(content=body)).headers:
                 print(f"Sending again: {answer.json()['detail']}")
                 time.sleep(int(answer.headers["retry-after"]))
             sent += answer.raise_for_status().json()["accepted"]

@@ -153,3 +153,10 @@ def test_a_full_lane_answers_429_while_others_flow_and_then_recovers(site):
         assert site.http.post("/api/faults", json=[FAULT]).status_code == 202
     eventually(lambda: post().status_code == 202)
     assert "traceback" not in site.log.read_text()
+
+
+def test_a_full_broker_is_back_pressure_and_not_an_outage(site):
+    forecast = {"region": "Hope", "time": READING["time"], "attributes": {"note": "x" * 60_000}}
+    assert site.http.post("/api/weather", json=[forecast] * 40).status_code == 202
+    assert site.http.post("/api/weather", json=[forecast]).status_code == 429
+    assert len(site.records("weather")) == 40
