@@ -21,7 +21,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from gridwarden.events.base import describe
 from gridwarden.events.dispatch import Assessment
-from gridwarden.events.errors import InputError, UnreachableError
+from gridwarden.events.errors import BrokerFullError, InputError, UnreachableError
 from gridwarden.events.incidents import Incident
 from gridwarden.events.outputs import SOURCES, Alert, DeadLetter, Source, Verdict, stable_id
 from gridwarden.streams.cluster import Cluster, librdkafka_options
@@ -192,7 +192,7 @@ class Client:
                 for read in consumer.committed(asked, self._settings.timeout)
             ):
                 if time.monotonic() > deadline:
-                    raise UnreachableError("the demo's broker is full, and no worker is reading it")
+                    raise BrokerFullError("the demo's broker is full, and no worker is reading it")
                 time.sleep(0.05)
         for name in full:
             del self._unread_bytes[name]

@@ -5,6 +5,7 @@ import json
 import pyarrow as pa
 
 from gridwarden.agents.jobs import Factory, Job
+from gridwarden.agents.processor import Tick
 from gridwarden.streams.codecs import Record
 from gridwarden.streams.codecs.decoding import decode
 from gridwarden.streams.partitioning import partitions_of
@@ -18,5 +19,5 @@ def warm(job: Job, factory: Factory) -> None:
             record = Record(0, 0, None, json.dumps(stream.example).encode())
             processor.process({stream.name: decode(stream, ("", 0), [record]).table})
     partitions_of(pa.array([job.name]), 1)
-    if tick := processor.pulse():
-        processor.tick(tick)
+    processor.pulse()
+    processor.tick(Tick(2**50, 0))
