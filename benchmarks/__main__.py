@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-BENCHMARKS = ("meters", "streams", "models", "dispatch", "console", "files")
+BENCHMARKS = ("meters", "streams", "models", "dispatch", "console", "files", "incidents")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -45,7 +45,7 @@ class Action(Event):
     task: Task | None = None
     """Which of the incident's `claims` is confirmed or corrected; by default the first."""
     label: Identifier | None = None
-    """What a correction says is true."""
+    """What a correction says is true, or the prediction that a confirmation saw."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

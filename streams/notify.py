@@ -99,7 +99,8 @@ class Target(ABC):
         await self._offer([Incident.model_validate_json(entry.json) for entry in news.entries])
         async with self._redis.pipeline() as save:
             save.hset(self._key, _POSITION, news.position)
-            await save.expire(self._key, timedelta(self._settings.incidents.kept_days)).execute()
+            save.expire(self._key, timedelta(self._settings.incidents.kept_days))
+            await save.execute()
 
     async def _go_through_all(self, from_scratch: bool) -> None:
         """A new target, or one whose record was lost, hears nothing of what is long over."""
@@ -196,7 +197,8 @@ class Alertmanager(Target):
         return REFRESH_SECONDS
 
     async def _tell(self, incidents: Sequence[Incident], told: Sequence[str | None]) -> None:
-        now, alerts, gists = datetime.now(UTC), [], {}
+        now, alerts = datetime.now(UTC), []
+        gists: dict[Any, str] = {}
         for incident, before in zip(incidents, told, strict=True):
             labels = self._gist(incident)
             if before and before != labels:

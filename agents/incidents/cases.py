@@ -22,7 +22,7 @@ Family = Literal[
 ]
 UPSTREAM: tuple[Family, ...] = ("supply", "silent")
 """Their alerts may share a cause in the network."""
-STANDING: tuple[Family, ...] = ("leakage", "bad_data", "equipment", "dispatch", "system")
+STANDING: tuple[Family, ...] = ("leakage", "bad_data", "fault", "equipment", "dispatch", "system")
 """An active case of theirs takes further alerts however late they begin."""
 # From the least grave. One fault shows as several of them: a lost phase is a lost supply to the
 # single-phase meters on it.
@@ -53,7 +53,7 @@ def key_of(family: Family, kind: str, subject: str, place: Place) -> str:
     """Only alerts with one key can share a case."""
     if family in UPSTREAM:
         return f"{family}/{place.circuit}"
-    shared = {"bad_data": place.region, "system": kind, "outage": "", "fault": f"{subject}/{kind}"}
+    shared = {"bad_data": place.region, "system": kind, "outage": ""}
     return f"{family}/{shared.get(family, subject)}"
 
 

@@ -32,6 +32,7 @@ class Census:
     def __init__(self) -> None:
         self.meters = Subjects(place=np.dtype("i4"), case=np.dtype("i4"))
         """`case` is the last that counted the meter, so that none counts it twice."""
+        self._dumped: np.ndarray | None = None
         self._reset([Place()])
 
     def number_of(self, place: tuple[str, str, str]) -> int:
@@ -80,7 +81,7 @@ class Census:
         self._numbers: dict[tuple[str, str, str], int] = {p: n for n, p in enumerate(places)}
         self._by_circuit = defaultdict[str, dict[str, int]](dict)
         self._by_region = defaultdict[str, dict[str, int]](dict)
-        self._dumped: np.ndarray | None = None
+        self._dumped = None
 
     def _count(self, moved: Mapping[int, int]) -> None:
         for number, change in moved.items():

@@ -104,7 +104,7 @@ def described(case: Case, census: Census) -> dict[str, Any]:
     }
     if told and not case.kinds:
         fields["still_affected"] = told.still_affected
-    return fields | {"title": _title(case, kind, location, affected)}
+    return fields | {"title": _title(case, kind, kinds, location, affected)}
 
 
 def _examples(case: Case) -> list[Example]:
@@ -165,10 +165,12 @@ def _claims(case: Case, kind: str, location: Location) -> list[Claim]:
     ]
 
 
-def _title(case: Case, kind: str, location: Location, affected: int) -> str:
+def _title(case: Case, kind: str, kinds: dict[str, int], location: Location, affected: int) -> str:
     what = _KIND_WORDS.get(kind) or kind[:1].upper() + kind[1:].replace("_", " ")
-    if case.source == "fault":
-        what = "Fault" if kind == "uncertain" or case.overflow else f"Fault ({kind})"
+    if case.source == "fault" and (len(kinds) > 1 or case.overflow):
+        what = "Faults"
+    elif case.source == "fault" and kind != "uncertain":
+        what = f"Fault ({kind})"
     count = f"{affected:,} {_NOUNS.get(_LEVELS[case.source], 'subjects')}"
     if case.overflow:
         count = count.replace(" ", " more ", 1).removesuffix("s" * (affected == 1))

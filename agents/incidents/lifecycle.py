@@ -67,7 +67,7 @@ def has_seen(incident: Incident, action: Action) -> bool:
 def after(incident: Incident, action: Action) -> Incident:
     """The action must not be one that the incident refuses."""
     if action.action in ("confirm", "correct") and (claim := incident.claim(action.task)):
-        label = action.label if action.action == "correct" else claim.predicted
+        label = action.label or claim.predicted
         action = action.model_copy(update={"task": claim.task, "label": label})
         found = claim.model_copy(update={"label": label})
         incident = changed(incident, claims=[found if c is claim else c for c in incident.claims])

@@ -162,33 +162,29 @@ class Review:
         )
 
     def _explain(self, due: list[Case], everything: bool) -> list[Case]:
-        """Find causes and steps, and let an outage stand for the fault that caused it."""
-        docket, known, changed = self._docket, self._explanations, []
+        """Find causes and steps, and let outages stand for the faults that caused them."""
         outages: dict[str, list[Case]] = {}
-        faults: dict[tuple[str, str | None], Case] = {}
-        for case in docket:
-            if not case.kinds:
-                continue
+        faults, changed, numbers = [], [], {case.number for case in due}
+        for case in sorted((c for c in self._docket if c.kinds), key=lambda each: each.number):
             if self._is_outage(case):
                 outages.setdefault(case.place.region, []).append(case)
             elif case.family == "fault" and not case.overflow:
-                for each in case.examples:
-                    faults[each.subject, each.event_id] = case
-        numbers = {case.number for case in due}
-        for (region, fault_id), case in faults.items():
-            if case.number in numbers and not case.cause:
-                case.cause = next(
-                    (c for c in known.faults_in(region) if c.fault_id == fault_id), None
-                )
-        for region, own in outages.items():
-            for case in sorted(own, key=lambda each: each.number):
+                faults.append(case)
+        for own in outages.values():
+            for case in own:
                 before = case.cause, case.switching
-                if case.number in numbers or everything:
+                if everything or case.number in numbers:
                     self._find_reasons(case, own)
-                fault = faults.get((region, case.cause.fault_id)) if case.cause else None
-                took_over = fault and fault in docket and self._take_over(case, fault)
-                if took_over or (case.incident and before != (case.cause, case.switching)):
+                if case.incident and before != (case.cause, case.switching):
                     changed.append(case)
+        for fault in faults:
+            region, ids = fault.subjects[0], [each.event_id for each in fault.examples]
+            caused = {case.cause.fault_id: case for case in outages.get(region, []) if case.cause}
+            if caused.keys() >= set(ids):
+                changed += self._take_over(caused[ids[0] or ""], fault)
+            elif not fault.cause:
+                known = self._explanations.faults_in(region)
+                fault.cause = next((cause for cause in known if cause.fault_id in ids), None)
         return changed
 
     def _find_reasons(self, case: Case, outages: list[Case]) -> None:
@@ -203,14 +199,14 @@ class Review:
         if not case.cause or (shared and not (claim and claim.label)):
             case.cause = self._explanations.cause_of(case, rivals) or case.cause
 
-    def _take_over(self, outage: Case, fault: Case) -> bool:
+    def _take_over(self, outage: Case, fault: Case) -> list[Case]:
         self._docket.drop(fault)
         if fault.incident and outage.incident:
             self._absorbed.setdefault(outage.number, []).append(fault.incident)
         elif fault.incident:
             outage.incident, outage.recounted = fault.incident, True
             self._docket.file(outage)
-        return bool(fault.incident)
+        return [outage] if fault.incident else []
 
     def _speak(self, case: Case, now: int) -> None:
         fields, before = described(case, self._census), case.incident

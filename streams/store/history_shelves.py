@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
+from pydantic_core import to_json
 from redis.asyncio import Redis
 
 Shelf = Literal["alert", "incident", "dead_letter"]
@@ -23,15 +24,21 @@ LAST_TIME = 2**53 - 1  # Lua counts in doubles
 _FORMAT = 1
 _COMMON = (
     b'"partition":,"offset":,"row":null,"reason":"malformed","detail":"","size":,"payload":"'
-    b'"probabilities":{"reasons":[{"feature":"","value":,"weight":"uncertain":false,'
     b"phase_loss undervoltage overvoltage lost_neutral leakage short_circuit silent bad_data"
-    b'"state":"cleared","severity":"medium","summary":"over after 0:15:00","features":{'
+    b'"state":"cleared","severity":"medium","summary":"over after 0:15:00",single_phase'
     b'{"id":"","episode":"","source":"meter","kind":"supply_loss","state":"raised",'
     b'"severity":"high","subject":"M-","time":"20:00:00Z","onset":"20","confidence":1.0,'
-    b'"evidence":{"summary":"","nominal_voltage":230.0,"window":{"time":["T00:00:00+00:00"],'
-    b'"ua":[23,"ub":[23,"uc":[23,"ia":[0.0,0.0],"ib":[null,null],"ic":[,"p_kw":[,"pf":[0.9]},'
-    b'"transformer":"","feeder":"","region":""},"model":{"name":"meter","version":""},'
-    b'"topology_version":1}'
+    b'"evidence":{"summary":"Ua 0 V, Ub 0 V, Uc 0 V against ","reading":{"ua":0.0,"ub":0.0,'
+    b'"uc":0.0,"ia":0.0,"ib":0.0,"ic":0.0,"p_kw":0.0,"pf":0.9},"nominal_voltage":[230.0],'
+    b'"nominal_voltage_assumed":false,"voltage_limits":[207.0,253.0],"wiring":"four_wire",'
+    b'"wiring_assumed":false,"features":{"lowest_voltage_pu":0.0,"highest_voltage_pu":0.0,'
+    b'"largest_voltage_step_pu":0.9,"lowest_phase_current_a":0.0,'
+    b'"lowest_phase_current_to_baseline":0.0,"other_phases_movement":1.0,'
+    b'"three_wire_rise_to_fall":,"three_wire_lowest_to_highest":,"three_wire_common_change":0.0},'
+    b'"decided_by":"limits","model_probability":1.0,"strongest_features":{"'
+    b'},"transformer":"","feeder":"","region":"","window":{"time":["20:15:00Z","20:30:00Z",'
+    b'"20:45:00Z"],"ua":[23,0.0],"ub":[23,0.0],"uc":[23,0.0],"ia":[0.0],"ib":[null],"ic":[0.0]}},'
+    b'"model":{"name":"meter","version":""},"topology_version":1}'
 )
 _WINDOW_BITS = -12  # a small window and table make a compressor cheap to set up
 
@@ -131,7 +138,7 @@ return found
 
 
 def _digest(value: object, size: int) -> bytes:
-    return hashlib.blake2b(json.dumps(value).encode(), digest_size=size).digest()
+    return hashlib.blake2b(to_json(value), digest_size=size).digest()
 
 
 def key_of(identity: str) -> bytes:
@@ -196,7 +203,7 @@ class Shelves:
         """Add those that are new, and evict. Refused if the stored offsets are not the first."""
         arguments: list[Any] = [shelf, *bounds, *offsets]
         for each in documents:
-            arguments += [key_of(each.id), json.dumps(each.terms[0][0]), each.sent, each.packed()]
+            arguments += [key_of(each.id), to_json(each.terms[0][0]), each.sent, each.packed()]
         return bool(await self._put(list(self._keys[shelf].values()), arguments))
 
     async def get(self, shelf: Shelf, identity: str) -> str | None:
@@ -207,7 +214,9 @@ class Shelves:
         """How many documents each class has."""
         async with self._redis.pipeline(transaction=True) as read:
             keys = self._keys[shelf]
-            names, counts = await read.hgetall(keys["classes"]).hgetall(keys["counts"]).execute()
+            read.hgetall(keys["classes"])
+            read.hgetall(keys["counts"])
+            names, counts = await read.execute()
         return {tuple(json.loads(name)): int(counts[term]) for term, name in names.items()}
 
     async def scan(

@@ -51,6 +51,13 @@ def test_a_fault_alone_is_an_incident(room):
     assert (fault.title, fault.claim(None).predicted) == ("Fault (tree) in North", "tree")
 
 
+def test_a_storms_faults_are_one_incident_that_a_trip_does_not_swallow(room):
+    room.hear(fault_alert("X-1"))
+    room.hear([alert("North", "wind", 40, "fault", event_id="X-2", probabilities=CHANCES)])
+    storm, trip = room.hear(out(F1, minute=40))
+    assert (storm.title, storm.active, trip.cause.fault_id) == ("Faults in North", True, "X-2")
+
+
 def test_each_trip_gets_its_own_fault_and_none_gets_a_far_one(room):
     room.send("verdicts", verdict("elsewhere", region="South") + verdict("old", -60))
     assert room.hear(out(F1))[0].cause is None
