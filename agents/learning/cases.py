@@ -14,7 +14,7 @@ from gridwarden.events.learning import SERVICE
 from gridwarden.events.outputs import State, stable_id
 
 # What Python spends on a case and its entries in the indexes, and more on an episode's.
-_CASE_BYTES, _EPISODE_BYTES = 620, 650
+_CASE_BYTES, _EPISODE_BYTES = 820, 720
 _MOST_CLAIMS = 16
 
 

@@ -146,13 +146,14 @@ class Course:
             examples = self.ledger.examples(labelled, self._features(base))
             # An outage bundle has its own words for its classes.
             classes = base.classes if base.task == "outage" else examples.classes
+            window = self._settings.examples * self._syllabus.window
             self._study = Study(
                 student_for(base, self._settings),
                 self.versions.text(self.versions.record.base),
                 self.versions.text(self.versions.serving.digest),
                 replace(examples, classes=classes, neighbours=self.neighbours),
                 labelled.positions - self.ledger.first,
-                max(self.ledger.end - self.ledger.first - self._settings.examples, 0),
+                max(len(self.intake.cases.ledger) - window, 0),
                 self.ledger.end,
                 self._syllabus.balance,
             )

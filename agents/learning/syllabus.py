@@ -14,6 +14,8 @@ class Syllabus:
     merit: Merit = "recall"
     balance: float = 1.0
     """The power of its rarity by which a class is weighted."""
+    window: int = 1
+    """How many times the setting `examples` it keeps, where each label teaches little."""
     protected: str | None = None
     """The class whose recall must not fall."""
     computed: bool = False
@@ -31,7 +33,7 @@ SYLLABUSES: dict[Task, Syllabus] = {
         computed=True,
         declared=Declared(classes=("dangerous", "risky", "safe"), attributes={"grid": "text"}),
     ),
-    "outage": Syllabus("probability", balance=0),
+    "outage": Syllabus("probability", balance=0, window=3),
 }
 
 

@@ -67,7 +67,7 @@ class BayesStudent(Student):
         counted = self._afresh(base, examples)
         plain, X = counted.scorer, examples.matrix(counted.features)
         assert isinstance(plain, SelectiveBayesScorer)
-        filled = plain.counts.any(axis=1)
+        filled = plain.counts.sum(axis=1) > 0
         filled[plain.bins.unknown] = False
         varying = np.bincount(plain.bins.feature_of, filled) > 1
         if not varying.any() or len(np.unique(examples.y)) < 2:

@@ -13,8 +13,8 @@ from gridwarden.models.factorization.spatial import adjacency_matrix, lu_feature
 from gridwarden.models.features import Feature
 from gridwarden.models.online.student import Examples, Student
 
-RATES = {"slow gradient steps": 0.0005, "fast gradient steps": 0.003}
-L2 = 0.001
+RATE, L2 = 0.001, 0.02
+_EPOCHS = 10
 # The LU features are a dense square. Regions beyond these are scored by their other features.
 MOST_REGIONS = 500
 
@@ -23,19 +23,22 @@ Edges = tuple[tuple[str, str], ...]
 
 class FactorizationStudent(Student):
     def propose(self, base: Bundle, examples: Examples) -> dict[str, Bundle]:
-        start = carried_over(base, examples)
-        return {method: _descended(start, examples, rate) for method, rate in RATES.items()}
+        rates = 2 * RATE * (1 - np.arange(_EPOCHS) / _EPOCHS)
+        return {"gradient steps": _descended(base, examples, rates.tolist())}
 
     def absorb(self, base: Bundle, examples: Examples) -> Bundle:
-        return _descended(carried_over(base, examples), examples, min(RATES.values()))
+        return _descended(base, examples, [RATE])
 
 
-def _descended(bundle: Bundle, examples: Examples, rate: float) -> Bundle:
-    assert isinstance(bundle.scorer, FactorizationScorer)
-    # Labels come a day at a time, and in that order the machine would end tuned to the last day.
-    order = np.random.default_rng(0).permutation(len(examples))
-    X, y = examples.matrix(bundle.features)[order], examples.y[order]
-    return replace(bundle, scorer=bundle.scorer.learned(X, y, rate, L2))
+def _descended(base: Bundle, examples: Examples, rates: list[float]) -> Bundle:
+    bundle, random = carried_over(base, examples), np.random.default_rng(0)
+    scorer, X = bundle.scorer, examples.matrix(bundle.features)
+    assert isinstance(scorer, FactorizationScorer)
+    for rate in rates:
+        # Labels come a day at a time, and in that order the last day would count the most.
+        order = random.permutation(len(X))
+        scorer = scorer.learned(X[order], examples.y[order], rate, L2)
+    return replace(bundle, scorer=scorer)
 
 
 def carried_over(base: Bundle, examples: Examples) -> Bundle:

@@ -1,6 +1,5 @@
 """River's metrics and drift detector. River loads slowly, so not before the first label."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,10 +15,10 @@ def scores(y: np.ndarray, answers: Answers, classes: Sequence[str]) -> dict[str,
     from river import metrics
 
     matrix, auc = metrics.ConfusionMatrix(), None
-    for (truth, verdict), count in Counter(
-        zip(y.tolist(), answers.verdicts.tolist(), strict=True)
-    ).items():
-        matrix.update(truth, verdict, count)
+    cells = np.zeros((len(classes), len(classes) + 1), int)
+    np.add.at(cells, (y, answers.verdicts), 1)
+    for truth, verdict in np.argwhere(cells).tolist():
+        matrix.update(truth, verdict, int(cells[truth, verdict]))
     present = np.unique(y).tolist()
     recalls = {classes[c]: matrix[c][c] / matrix.sum_row[c] for c in present}
     if len(classes) == len(present) == 2:

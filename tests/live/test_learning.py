@@ -90,4 +90,4 @@ def test_kills_lose_no_label_and_count_none_twice_and_a_rollback_is_exact(servic
     load_pretrained("transformer").save(tmp_path / "large")
     said = service.command("models", "push", f"Reactor={tmp_path / 'large'}").stdout
     assert said.startswith(b"equipment/reactor now serves")
-    assert "Traceback" not in service.log.read_text()
+    assert '"level": "error"' not in service.log.read_text()

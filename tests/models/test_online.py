@@ -8,7 +8,7 @@ from gridwarden.models.bundle import Bundle, load_pretrained, unpack_bundle
 from gridwarden.models.factorization.exchange import to_river
 from gridwarden.models.features import Feature, encode, extend_features
 from gridwarden.models.online.bayes import BayesStudent
-from gridwarden.models.online.factorization import L2, RATES, FactorizationStudent, carried_over
+from gridwarden.models.online.factorization import L2, RATE, FactorizationStudent, carried_over
 from gridwarden.models.online.monitoring import DriftDetector, scores
 from gridwarden.models.online.student import Examples
 from gridwarden.models.online.trial import Answers, Trial, e_value
@@ -123,7 +123,7 @@ def test_the_machine_learns_as_river_does(outages):
     model, columns, labels = outages
     base, one = bundled(model, "outage"), {name: each[:1] for name, each in columns.items()}
     learned = FactorizationStudent().absorb(base, examples(base, one, labels[:1]))
-    river = to_river(base.scorer, base.scorer.inputs.names(base.features), min(RATES.values()), L2)
+    river = to_river(base.scorer, base.scorer.inputs.names(base.features), RATE, L2)
     river.learn_one(model.river_inputs(one)[0], bool(labels[0]))
     theirs = [river.predict_proba_one(row)[True] for row in model.river_inputs(columns)]
     assert np.allclose(learned.probabilities(base.encode(columns))[:, 1], theirs, atol=1e-12)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -41,7 +42,7 @@ class History:
     label_delay: np.timedelta64
     declared: Declared | None = None
 
-    @property
+    @cached_property
     def classes(self) -> list[str]:
         return sorted(set(self.truth.tolist()) - {""})
 

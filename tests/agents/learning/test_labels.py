@@ -1,4 +1,5 @@
 import base64
+import gc
 import tracemalloc
 
 import pyarrow as pa
@@ -94,9 +95,10 @@ def test_waiting_samples_keep_within_the_memory_bound():
     batch = as_batch("cause", [sample(n, episode=f"{n:032}") for n in range(3_000)])
     tracemalloc.start()
     school.note(school.learner.process(batch))
+    gc.collect()
     used, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert used < 0.7 * 2**20
+    assert used < 0.6 * 2**20
     assert school.card.waiting_samples + school.card.evicted_samples == 3_000
     school.send(label(2_999, "tree"))
     assert classes(school) == {"tree": 1}
