@@ -6,8 +6,9 @@ import numpy as np
 
 from gridwarden.agents.meters import kinds
 from gridwarden.agents.meters.alerts import build
-from gridwarden.agents.meters.episodes import TRANSITION, Episodes
+from gridwarden.agents.meters.episodes import Episodes
 from gridwarden.agents.meters.history import MeterHistory
+from gridwarden.agents.meters.tracks import TRANSITION
 from gridwarden.agents.timeline import SECOND
 from gridwarden.events.outputs import Alert, ModelVersion
 

@@ -26,6 +26,7 @@ from gridwarden.agents.meters.values import (
 from gridwarden.agents.timeline import LATE
 
 SETTLING_READINGS = 8
+_NARROWING_READINGS = 192
 _LIVE_VOLTS = 20
 _TRUSTED_READINGS = 3
 _CONNECTED_PER_UNIT = 0.75
@@ -52,6 +53,7 @@ LEVEL = np.dtype(
         ("support", "u1"),
         ("doubt", "u1"),
         ("live", "u1"),
+        ("above", "u1"),  # by how many readings those over the lowest level's band lead
     ],
     align=True,
 )
@@ -106,6 +108,20 @@ def _assume(level: np.void, ua: float, ub: float, uc: float) -> tuple[float, flo
     if count == 0:
         return VOLTS[0], VOLTS[2]  # dead at any level
     return fit(total - low - high if count == 3 else total / count, _FAULTED_BAND)[1:]
+
+
+@kernel
+def _narrow(level: np.void, volts: float) -> None:
+    """Rule out the lowest level once the meter has mostly been over its band for long."""
+    if volts <= (1 + BAND) * level["lowest"]:
+        level["above"] -= level["above"] > 0
+    elif volts <= (1 + BAND) * level["highest"]:
+        level["above"] += 1
+        if level["above"] == _NARROWING_READINGS:
+            next_up = level["highest"]
+            for standard in VOLTS:
+                next_up = standard if level["lowest"] < standard < next_up else next_up
+            level["lowest"], level["above"] = next_up, 0
 
 
 @kernel
@@ -196,10 +212,12 @@ def expect(
                 lowest, highest = _assume(
                     level, values[UA, i], values[UA + 1, i], values[UA + 2, i]
                 )
+            else:
+                _narrow(level, high)
             if not lowest:
                 problems[i] |= LEVEL_UNKNOWN
 
-        reported, live = 0, np.int64(level["live"])
+        reported, live = 0, int(np.int64(level["live"]))
         for phase in range(3):
             volts = values[UA + phase, i]
             if volts > _IMPOSSIBLE_PER_UNIT * highest:

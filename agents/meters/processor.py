@@ -16,6 +16,7 @@ from gridwarden.agents.meters.departures import Departures
 from gridwarden.agents.meters.history import Description, MeterHistory
 from gridwarden.agents.meters.model import MeterModel
 from gridwarden.agents.meters.registry import times_and_removals
+from gridwarden.agents.meters.tracks import TRANSITION, WATCH
 from gridwarden.agents.processor import Batch, Outcome, Processor, Tick
 from gridwarden.events.base import to_microseconds
 from gridwarden.events.columns import Rejection, microseconds
@@ -55,7 +56,7 @@ class MeterProcessor(Processor):
         shards: int = 1,
     ) -> None:
         self._model, self._codes = MeterModel(bundle), Codes(settings.codes)
-        self._history = MeterHistory(lateness, watch=episodes.WATCH, cadence=silence.CADENCE)
+        self._history = MeterHistory(lateness, watch=WATCH, cadence=silence.CADENCE)
         self._episodes = episodes.Episodes()
         self._meters = self._history.meters
         self._feed, self._sampler = np.zeros(1, silence.FEED), np.zeros(1, sampling.SAMPLER)
@@ -266,7 +267,7 @@ class MeterProcessor(Processor):
         return build(
             self._history,
             self._model.version,
-            np.array(steps, episodes.TRANSITION),
+            np.array(steps, TRANSITION),
             iter(findings),
             seen,
         )
@@ -279,8 +280,10 @@ def _in_turn(batch: Batch) -> Iterator[tuple[str, int, pa.Table]]:
     readings, events = batch.get(READINGS), batch.get(EVENTS)
     done = heard = 0
     if readings and events:
-        reached = (np.maximum.accumulate(microseconds(each["time"])) for each in (readings, events))
-        for before, run in groupby(np.searchsorted(*reached, side="right").tolist()):
+        read, said = (
+            np.maximum.accumulate(microseconds(each["time"])) for each in (readings, events)
+        )
+        for before, run in groupby(np.searchsorted(read, said, "right").tolist()):
             count = len(list(run))
             if before > done:
                 yield READINGS, done, readings[done:before]

@@ -215,7 +215,9 @@ class Registry:
         self._hold(state["changes"].view(CHANGE), json.loads(state["places"].tobytes()))
 
     def _hold(self, changes: np.ndarray, places: list[str | None]) -> None:
-        self._changes, self._count, self._places = changes, len(changes), places
+        self._changes: np.ndarray = changes
+        self._count: int = len(changes)
+        self._places = places
         self._place_numbers = {place: number for number, place in enumerate(self._places)}
 
     def _number(self, place: str | None) -> int:

@@ -9,7 +9,7 @@ from gridwarden.agents.timeline import LATE
 # A shard of up to this many meters keeps every reading. Beyond, the share falls steeply to these.
 _FEW_METERS = 32
 _LEAST_HEALTHY_SHARE, _LEAST_FAULTY_SHARE = 1 / 20_000, 1 / 10_000
-BURST = 1000
+BURST, _BURST_UNALERTED = 1000, 100
 
 SAMPLER = np.dtype([("meters", "i8"), ("spent", "f8"), ("passed_over", "i8")], align=True)
 
@@ -31,7 +31,7 @@ def choose(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Positions, and how many readings each stands for.
 
-    Faulty readings draw on an allowance that every reading refills. Its second half is saved for
+    Faulty readings draw on an allowance that every reading refills. Most of it is saved for
     those that raise or update an alert, so that a label on an alert finds at least that one.
     """
     positions, weights, count = np.empty(len(rows), np.int64), np.empty(len(rows)), 0
@@ -51,7 +51,7 @@ def choose(
                 positions[count], weights[count] = i, 1 / chance
                 count += admissions[i]["status"] <= LATE
         elif label != UNKNOWN:
-            if spent + 1 > (BURST if behind[i]["alerted"] else BURST / 2):
+            if spent + 1 > (BURST if behind[i]["alerted"] else _BURST_UNALERTED):
                 sampler["passed_over"] += 1
                 continue
             positions[count], weights[count] = i, 1 + sampler["passed_over"]

@@ -3,6 +3,8 @@
 A scale is a power of ten. It changes only on a reading that it would make a healthy one.
 """
 
+from typing import Any
+
 import numpy as np
 
 from gridwarden.agents.kernels import kernel
@@ -35,7 +37,7 @@ _HEAVY_INDUSTRY = 660, 760
 
 
 @kernel
-def highest_of(values: np.ndarray, first: int, i: int) -> float:
+def highest_of(values: np.ndarray, first: int, i: int) -> Any:
     """The greatest magnitude of three phases, or -1 if none is known."""
     most = np.float32(-1)
     for field in range(first, first + 3):

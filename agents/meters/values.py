@@ -37,7 +37,7 @@ _PERCENT, _WRAP = (np.float32(2), np.float32(105)), np.float32(655.36)
 
 
 @kernel
-def _power_factor(value: float) -> float:
+def _power_factor(value: np.float32) -> np.float32:
     """From a percentage, or from negative hundredths that were read as sixteen unsigned bits."""
     unwrapped = value - _WRAP if _WRAP - np.float32(1.005) <= value < _WRAP else value
     return value / np.float32(100) if _PERCENT[0] <= abs(value) <= _PERCENT[1] else unwrapped

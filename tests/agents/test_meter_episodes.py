@@ -136,6 +136,12 @@ def test_the_assumed_level_is_the_most_lenient_that_fits():
     assert alerts_for(series(*healthy(10), *[volts(262)] * 9, *[volts(200)] * 9)) == []
 
 
+@pytest.mark.parametrize(("usual", "alerts"), [(238, 0), (246, 1)])
+def test_a_level_that_a_meter_is_mostly_above_is_ruled_out(usual, alerts):
+    found = alerts_for(series(*healthy(8), *[volts(usual)] * 200, *[volts(202)] * 3))
+    assert [alert.evidence["voltage_limits"] for alert in found] == [[207, 264]] * alerts
+
+
 @pytest.mark.parametrize("faulty", [277, 120])
 def test_a_long_fault_does_not_become_the_level(faulty):
     alerts = alerts_for(series({}, *[volts(faulty)] * 100, *healthy(4)))
