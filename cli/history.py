@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gridwarden.agents.processor import Batch, Outcome
 from gridwarden.agents.replay import Replay, Results
+from gridwarden.cli.interleaving import Piece, Reject, interleaved
 from gridwarden.cli.loading import Counts, Feed, open_feed
 from gridwarden.cli.printing import Progress
 from gridwarden.cli.sources import Sources, span_of
@@ -23,17 +25,14 @@ from gridwarden.streams.topics import GRIDS, LABELS, STREAMS
 if TYPE_CHECKING:
     from gridwarden.agents.replay.served import Served
 
-Reject = Callable[[str, Iterable[Rejection]], None]
-"""Reports and counts rows of a batch, by their stream and their positions in its table."""
-
 
 @dataclass
 class History:
     streams: list[str]
     total: int
     counts: dict[str, Counts]
-    read: Callable[[], Iterable[tuple[Batch, Reject, int]]]
-    """Gives batches with their parts of `total`. May be called again."""
+    read: Callable[[], Iterable[Piece]]
+    """May be called again."""
     served: Callable[[Collection[str]], "Served | None"] = lambda replaced: None
     """The versions that served live, but for the models named."""
     repeated: Counter[str] = field(default_factory=Counter)
@@ -111,13 +110,7 @@ def open_history(sources: Sources, settings: Settings, progress: Progress) -> It
                 )
             )
         if feed and not recorded:
-            batches = feed
-            yield History(
-                feed.streams,
-                feed.total,
-                feed.counts,
-                lambda: ((b, b.reject, b.rows) for b in batches),
-            )
+            yield History(feed.streams, feed.total, feed.counts, partial(interleaved, feed))
             return
         from gridwarden.cli.recordings import Recorded, record
         from gridwarden.streams.recording.reader import Recording

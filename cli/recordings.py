@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gridwarden.agents.processor import Batch
 from gridwarden.agents.replay.served import Served
-from gridwarden.cli.history import Reject
+from gridwarden.cli.interleaving import Piece
 from gridwarden.cli.loading import Counts, Feed
 from gridwarden.cli.printing import Progress, log_to_stderr, tell
 from gridwarden.events.columns import Rejection
@@ -71,7 +71,7 @@ class Recorded:
                 place = letter["partition"], letter["offset"], letter["row"]
                 self._reject(letter["stream"], *place, f"{letter['reason']}: {letter['detail']}")
 
-    def read(self) -> Iterator[tuple[Batch, Reject, int]]:
+    def read(self) -> Iterator[Piece]:
         for batch in self.recording.batches():
             yield batch, partial(self._reject_rows, batch), sum(map(len, batch.values()))
 

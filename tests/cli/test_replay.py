@@ -206,3 +206,27 @@ def test_what_is_learned_serves_later_events_and_can_be_saved(tmp_path):
     )
     assert b"l.csv, line 402: unknown_event" in learning.stderr
     assert b"labels: 402 read, 400 used, 0 repeated, 2 rejected" in learning.stderr
+
+
+def test_a_change_does_not_reach_back_to_a_sheet_that_was_replaced(tmp_path):
+    tie = {"device": "Dairy-Heath", "operation": "close", "parallel_approved": True}
+    tap = {"device": "East transformer", "operation": "tap", "tap": -1}
+    named = [("S-1", 0, tie), ("S-2", 0, tie), ("S-1", 1, tap)]
+    sheets = [
+        {"command_id": name, "grid_id": "g", "time": START + at * STEP, "steps": [step]}
+        for name, at, step in named
+    ]
+    tag = {"type": "device", "grid_id": "g", "time": START + 2 * STEP, "tagged": True}
+    changes = [tag | {"device": device} for device in ("Dairy-Heath", "no such device")]
+    for name, rows in (("sheets.jsonl", sheets), ("changes.jsonl", changes)):
+        (tmp_path / name).write_bytes(b"\n".join(map(as_json, rows)))
+    files = ["--grid", GRID_FILE, "--commands", "sheets.jsonl", "--topology", "changes.jsonl"]
+    files += ["--speed", 3000]  # so that the first sheet's sweep is done before it is replaced
+    result = run(
+        "replay",
+        *files,
+        cwd=tmp_path,
+        env=os.environ | {"GRIDWARDEN_DISPATCH__STALE_AFTER": "PT9H"},
+    )
+    assert [(a["subject"], a["kind"]) for a in lines(result)] == [("S-2", "verdict_worsened")]
+    assert b"changes.jsonl, line 2: unusable_change" in result.stderr
