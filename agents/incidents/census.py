@@ -46,13 +46,12 @@ class Census:
     def register(self, changes: pa.Table) -> None:
         rows = self.meters.rows(changes["meter_id"]).tolist()
         numbers, moved = self.meters["place"], Counter[int]()
-        given = (changes[name].to_pylist() for name in Place._fields)
-        for row, transformer, feeder, region in zip(rows, *given, strict=True):
+        given = (changes[name].to_pylist() for name in (*Place._fields, "removed"))
+        for row, transformer, feeder, region, removed in zip(rows, *given, strict=True):
             old = numbers.item(row)
             was = self.places[old]
-            numbers[row] = new = self.number_of(
-                (transformer or was.transformer, feeder or was.feeder, region or was.region)
-            )
+            now = transformer or was.transformer, feeder or was.feeder, region or was.region
+            numbers[row] = new = 0 if removed else self.number_of(now)
             moved[old] -= 1
             moved[new] += 1
         self._count(moved)

@@ -103,8 +103,6 @@ class Docket:
     def case_for(self, member: Member, sent: int) -> Case:
         family, place = family_of(member.source, member.kind), member.place
         key = key_of(family, member.kind, member.subject, place)
-        if family == "silent" and (outage := self._outage_around(member)):
-            return outage
         keys = [key, region_key(family, place.region)] if family in UPSTREAM else [key]
         history = sent <= self.filed.recalled_to
         fitting = [
@@ -113,6 +111,9 @@ class Docket:
             for case in self._by_key.get(each, {}).values()
             if self._takes(case, member, history)
         ]
+        has_own = fitting and not min(fitting)[0]
+        if family == "silent" and not has_own and (outage := self._outage_around(member)):
+            return outage
         if fitting:
             return self.by_number[min(fitting)[-1]]
         overflow = None if family in UPSTREAM else self.overflow_for(member, family)
@@ -192,7 +193,7 @@ class Docket:
     def drop_history(self) -> None:
         """Alerts that are read again, of incidents that were evicted, are no news."""
         for case in list(self.pending.values()):
-            if not (case.incident or case.raised) and case.heard < self.filed.recalled_to - AT_ONCE:
+            if not (case.incident or case.raised) and case.heard < self.filed.recalled_to:
                 self.drop(case)
 
     def _takes(self, case: Case, member: Member, history: bool) -> bool:
@@ -218,7 +219,7 @@ class Docket:
     def _outage_around(self, member: Member) -> Case | None:
         place = member.place
         for key in f"supply/{place.circuit}", region_key("supply", place.region):
-            for case in self._by_key.get(key, {}).values():
+            for case in sorted(self.under(key), key=lambda case: case.only is None):
                 if (
                     place.circuit
                     and case.has_kind("supply_loss")

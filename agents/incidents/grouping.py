@@ -22,6 +22,7 @@ from gridwarden.agents.incidents.cases import (
     UPSTREAM_KINDS,
     Case,
     Extent,
+    Family,
     Member,
     key_of,
     region_key,
@@ -168,12 +169,14 @@ class Grouping:
         if case.only or not case.kinds:
             return []
         extent, still = self.extent(case), self.extent(case, STILL)
+        if not extent.is_broad and case.incident and case.affected < case.incident.affected:
+            return []  # it has forgotten some of its meters, and cannot judge
         if not extent.is_broad and extent.branches == 1:
             case.only = case.place.transformer or case.subjects[0]
             return []
         # Meters that stay out after their feeder is back have a fault of their own.
         nested = 0 < 2 * still.meters < extent.meters and not still.is_broad
-        if extent.is_broad and not nested:
+        if extent.is_broad and not (nested and case.heard > self._docket.filed.recalled_to):
             return []
         book, entries = self._ledger.episodes, self._ledger.rows_of(case.numbers)
         if extent.is_broad:
@@ -254,7 +257,8 @@ class Grouping:
         self, whole: Case, branch: tuple[str, str], members: Sequence[tuple[int, Member]]
     ) -> Case:
         first, book = members[0][1], self._ledger.episodes
-        case = self._docket.open(first, whole.family, key_of(whole.family, "", "", first.place))
+        family: Family = "silent" if all(m.kind == "silent" for _, m in members) else "supply"
+        case = self._docket.open(first, family, key_of(family, "", "", first.place))
         case.only, case.settled, case.heard, case.ended = branch[1], True, whole.heard, whole.ended
         counted_in = self._census.meters["case"]
         for entry, member in members:

@@ -3,13 +3,11 @@
 from collections.abc import Collection, Mapping
 
 import numpy as np
-import pyarrow as pa
 
 from gridwarden.agents.subjects import Subjects
 
 UNSEEN, RAISED, OVER = range(3)
 KEPT_OVER = 1_000_000
-_AT_ONCE = 100_000
 COLUMNS = {
     "state": "u1",
     "severity": "u1",
@@ -21,27 +19,25 @@ COLUMNS = {
 }
 
 
-def _empty() -> Subjects:
-    return Subjects(**{name: np.dtype(kind) for name, kind in COLUMNS.items()})
-
-
 class Ledger:
     def __init__(self) -> None:
-        self.episodes = _empty()
+        self.episodes = Subjects(**{name: np.dtype(kind) for name, kind in COLUMNS.items()})
 
     def rows_of(self, cases: Collection[int]) -> np.ndarray:
         return np.flatnonzero(np.isin(self.episodes["case"], list(cases), kind="sort"))
 
-    def forget_oldest(self) -> None:
-        old = self.episodes
-        over = np.flatnonzero(old["state"] == OVER)
-        if 2 * len(over) < 3 * KEPT_OVER:
-            return
-        kept, self.episodes = np.delete(np.arange(len(old)), over[:-KEPT_OVER]), _empty()
-        for start in range(0, len(kept), _AT_ONCE):
-            self.episodes.rows(pa.array(old.names(kept[start : start + _AT_ONCE])))
-        for column in COLUMNS:
-            self.episodes[column][:] = old[column][kept]
+    def forget_oldest(self, meters: Subjects) -> None:
+        """Also drops the meters that neither a registration nor an episode refers to any more."""
+        over = np.flatnonzero(self.episodes["state"] == OVER)
+        if 2 * len(over) >= 3 * KEPT_OVER:
+            kept = np.ones(len(self.episodes), bool)
+            kept[over[:-KEPT_OVER]] = False
+            self.episodes.keep(kept)
+        known = meters["place"] > 0
+        known[self.episodes["meter"]] = True
+        if 10 * np.count_nonzero(known) < 9 * len(known):
+            meters.keep(known)
+            self.episodes["meter"][:] = (np.cumsum(known) - 1)[self.episodes["meter"]]
 
     def state(self) -> dict[str, np.ndarray]:
         return {f"episode_{name}": array for name, array in self.episodes.state().items()}

@@ -146,7 +146,7 @@ class IncidentProcessor(Processor):
             self._memory.alerts = (self._memory.alerts + len(part)) % _ALERTS_BETWEEN_CLEANINGS
             if not self._memory.alerts:
                 self._docket.drop_history()
-                self._ledger.forget_oldest()
+                self._ledger.forget_oldest(self._census.meters)
 
     def _hear(self, rows: Rows, i: int, now: int) -> None:
         self._grouping.hear(rows, i, now)

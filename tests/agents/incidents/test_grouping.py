@@ -127,6 +127,12 @@ def test_a_meter_that_stays_out_after_restoration_becomes_its_own_incident(room)
     assert not any(each.active for each in room.hear(cleared(out(F1[150:151]), 90)))
 
 
+def test_counts_follow_meters_that_move_or_are_removed(room):
+    moved, removed = {"meter_id": "F1-0-0", "feeder": "F2"}, {"meter_id": "F1-0-1", "removed": True}
+    room.send("topology", [MeterChange(**moved), MeterChange(**removed)])
+    assert room.hear(out(F1[2:]))[0].location.meters == 198
+
+
 def test_an_earlier_fault_on_the_feeder_stays_apart(room):
     room.hear(out(F1[:1], kind="overvoltage"), then=600)
     room.hear(out(F1[1:], minute=10), then=60)
@@ -205,7 +211,7 @@ def test_memory_is_bounded(monkeypatch):
     room, sizes = Room(ALL, kept_incidents=10), []
     room.hear(out(F2))
     for hour in range(60):
-        alerts = out(F1[:20], minute=60 * hour)
+        alerts = out(F1[:20] + [f"passing-{hour}-{n}" for n in range(20)], minute=60 * hour)
         room.hear(alerts + cleared(alerts, 60 * hour + 5), then=3600)
         sizes.append(sum(array.nbytes for array in room.snapshot().values()))
     assert max(sizes[40:]) < 1.05 * max(sizes[20:40])
