@@ -55,8 +55,8 @@ def tables(recoveries: Sequence[Recovery]) -> list[Table]:
 
 def _summary(recoveries: Sequence[Recovery], name: str) -> Row:
     counts = [_ends(each)[name] for each in recoveries]
-    # The test before the changes is one and the same.
-    dangerous = np.sum(counts[:1] if name == "Before" else counts, axis=0)[DANGEROUS]
+    # Changes of one grid share the test before them.
+    dangerous = np.unique(counts, axis=0).sum(axis=0)[DANGEROUS]
     row: Row = {
         "Mean macro-F1": float(np.mean([f1(each) for each in counts])),
         "Dangerous recall": float(dangerous[DANGEROUS] / max(dangerous.sum(), 1)),
@@ -65,6 +65,10 @@ def _summary(recoveries: Sequence[Recovery], name: str) -> Row:
     if name not in ("Before", "Frozen"):
         shares = np.array([*map(Recovery.regained, recoveries, counts)])
         row["Mean regained"] = f"{shares.mean():.0%}"
+        frozen = np.array([each.frozen.f1 for each in recoveries])
+        gains = np.array([f1(each) for each in counts]) - frozen
+        best = np.array([f1(each.retrained) for each in recoveries]) - frozen
+        row["Of retraining's gain"] = f"{gains.sum() / best.sum():.0%}" if best.sum() > 0 else ""
         row[f"Changes at {GOAL:.0%}"] = f"{(shares >= GOAL).sum()} of {len(shares)}"
     if parts := _seconds(recoveries).get(name):
         row["CPU s"] = f"{sum(parts.values()):.1f}"
@@ -111,14 +115,31 @@ def _curves(axes: Axes, recoveries: Sequence[Recovery], unit: str) -> None:
             latest = np.searchsorted([getattr(p, unit) for p in points], reach, "right") - 1
             curves.append(np.array([point.f1 for point in points])[latest])
         if name == "Adapting":
-            axes.plot(reach, np.transpose(curves), color=_STYLES[name][0], alpha=0.18, linewidth=1)
-        axes.plot(reach, np.mean(curves, axis=0), color=_STYLES[name][0], linewidth=2.5, label=name)
+            axes.step(
+                reach,
+                np.transpose(curves),
+                where="post",
+                color=_STYLES[name][0],
+                alpha=0.18,
+                linewidth=1,
+            )
+        axes.step(
+            reach,
+            np.mean(curves, axis=0),
+            where="post",
+            color=_STYLES[name][0],
+            linewidth=2.5,
+            label=name,
+        )
     axes.set(ylabel="Macro-F1 of the serving version", xlim=(0, x[-1]))
     if unit == "commands":
         axes.set(title="By real commands", xlabel="Real commands since the change")
     else:
         axes.axvline(REAL_COMMANDS, color="grey", linewidth=0.8)
-        axes.set(title="By all labelled commands", xlabel="Real and simulated commands")
+        axes.set(
+            title="By all labelled commands",
+            xlabel=f"Real and simulated commands (grey line: {REAL_COMMANDS})",
+        )
 
 
 def _by_change(axes: Axes, recoveries: Sequence[Recovery]) -> None:
@@ -133,7 +154,7 @@ def _by_change(axes: Axes, recoveries: Sequence[Recovery]) -> None:
 
 def _costs(axes: Axes, recoveries: Sequence[Recovery]) -> None:
     for name, parts in _seconds(recoveries).items():
-        axes.bar(name, 0)
+        axes.bar_label(axes.bar(name, 0), ["" if parts else "none"])
         bottom = 0.0
         for part, seconds in parts.items():
             bar = axes.bar(name, seconds, bottom=bottom, color=_STYLES[name][0], edgecolor="white")
