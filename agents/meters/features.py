@@ -187,7 +187,8 @@ def _follow_standing_leakage(window: np.void, residual: float, share: float) -> 
 def _is_spike(window: np.void, most: np.float32, low: np.float32, nominal: float) -> bool:
     """A current that leaps while the voltage stays is no fault, and is no load until it lasts."""
     before = max(trace.highest_amperes(window["traces"][window["last"]]), 1.0)
-    return most >= _SPIKE_RATIO * before and abs(low - window["last_low"]) < _UNMOVED_PU * nominal
+    unmoved = abs(low - window["last_low"]) < _UNMOVED_PU * nominal
+    return bool(unmoved and most >= _SPIKE_RATIO * before)
 
 
 @kernel

@@ -163,6 +163,9 @@ def times_and_removals(changes: pa.Table) -> tuple[np.ndarray, np.ndarray]:
 class Registry:
     """A list of changes for each meter. `firsts` holds each meter's earliest one."""
 
+    _changes: np.ndarray
+    _count: int
+
     def __init__(self) -> None:
         self._hold(np.zeros(1, CHANGE), [None])
 
@@ -215,9 +218,7 @@ class Registry:
         self._hold(state["changes"].view(CHANGE), json.loads(state["places"].tobytes()))
 
     def _hold(self, changes: np.ndarray, places: list[str | None]) -> None:
-        self._changes: np.ndarray = changes
-        self._count: int = len(changes)
-        self._places = places
+        self._changes, self._count, self._places = changes, len(changes), places
         self._place_numbers = {place: number for number, place in enumerate(self._places)}
 
     def _number(self, place: str | None) -> int:

@@ -8,8 +8,8 @@ from gridwarden.agents.timeline import LATE
 
 # A shard of up to this many meters keeps every reading. Beyond, the share falls steeply to these.
 _FEW_METERS = 32
-_LEAST_HEALTHY_SHARE, _LEAST_FAULTY_SHARE = 1 / 20_000, 1 / 10_000
-BURST, _BURST_UNALERTED = 1000, 100
+_LEAST_HEALTHY_SHARE, _LEAST_FAULTY_SHARE = 1 / 50_000, 1 / 20_000
+BURST, _BURST_UNALERTED = 500, 50
 
 SAMPLER = np.dtype([("meters", "i8"), ("spent", "f8"), ("passed_over", "i8")], align=True)
 

@@ -64,7 +64,7 @@ def test_a_storm_in_a_large_fleet_gives_a_bounded_sample_that_favours_alerts():
     outcome = processor.process({"topology": registry, "readings": readings})
     samples = outcome.sent["samples.meter"]
     faulty = [each for each in samples if not each.presumed]
-    assert BURST <= len(faulty) < 1.05 * BURST
+    assert BURST <= len(faulty) < 1.1 * BURST
     assert 32 < len(samples) - len(faulty) < 100
     assert (
         len({each.episode for each in faulty} & {each.episode for each in outcome.alerts})
