@@ -5,7 +5,7 @@ KERNELS := .venv/kernels
 COMPILED := agents grid models streams
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test lint bench pins
+.PHONY: help demo test faults lint bench pins
 
 help:
 	@grep -E '^[a-z]+:.*##' Makefile | sed -E 's/:.*## /\t/'
@@ -15,7 +15,10 @@ demo: $(INSTALLED) $(KERNELS) ## Run the whole service here, with a simulated ut
 
 test: $(INSTALLED)-dev $(KERNELS) ## Run the tests, against a real Redis and the Kafka protocol
 	$(BIN)/python -m gridwarden.cli.redis_server
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(or $(ARGS),--numprocesses 3 --dist worksteal)
+
+faults: $(INSTALLED)-dev $(KERNELS) ## Inject over 200 faults, and compare with undisturbed runs
+	GRIDWARDEN_TEST_FAULTS=200 $(BIN)/pytest tests/faults $(ARGS)
 
 lint: $(INSTALLED)-dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
