@@ -1,5 +1,10 @@
 import asyncio
+import json
+import threading
 from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
 
 from gridwarden.events.incidents import Action
 from gridwarden.streams.settings import Settings
@@ -12,7 +17,25 @@ from tests.live.service import eventually
 LARGE, BESIDE, SPARED = meters("F1", range(100), 50), meters("F2"), meters("F3")
 
 
-def test_trips_become_incidents_that_outlast_a_wipe_and_clear(service):
+@pytest.fixture
+def webhook():
+    """Its URL, and the locations and states that it has been told."""
+    heard = set()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            incident = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            heard.add((incident["location"]["name"], incident["state"]))
+            self.send_response_only(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}/SECRET", heard
+        server.shutdown()
+
+
+def test_trips_become_incidents_that_outlast_a_wipe_and_clear(webhook, service):
     def publish(step, subjects, **values):
         service.client.publish("readings", [reading(step, m.meter_id, **values) for m in subjects])
 
@@ -31,7 +54,9 @@ def test_trips_become_incidents_that_outlast_a_wipe_and_clear(service):
     def stand(**expected):
         eventually(lambda: {n: (i.affected, i.state) for n, i in shown().items()} == expected)
 
-    service.start_worker(), service.start_worker()
+    url, notified = webhook
+    for _ in range(2):
+        service.start_worker(incidents={"webhooks": [url]})
     service.client.publish(
         "topology", [m.model_copy(update={"nominal_voltage": 230}) for m in LARGE + BESIDE + SPARED]
     )
@@ -62,4 +87,6 @@ def test_trips_become_incidents_that_outlast_a_wipe_and_clear(service):
     assert {each.id for each in revisions} == {each.id for each in before.values()}
     assert len({(each.id, each.revision) for each in revisions}) == len(revisions)
     assert len(shown()["F1"].log) == 1
+    eventually(lambda: notified >= {("F1", "unacknowledged"), ("F1", "closed"), ("F2", "returned")})
+    assert "SECRET" not in service.log.read_text()
     assert "Traceback" not in service.log.read_text()
