@@ -6,7 +6,7 @@ from functools import partial
 
 from gridwarden.agents.processor import Processor
 from gridwarden.events.errors import InputError
-from gridwarden.events.learning import Task
+from gridwarden.events.learning import Task, task_of
 from gridwarden.models.bundle import Bundle, load_bundle, load_pretrained
 from gridwarden.streams.settings import Settings, name_and_path
 from gridwarden.streams.topics import (
@@ -137,7 +137,11 @@ def _learner(scoring: Job, task: Task, settings: Settings) -> Factory:
     def vet(model: str, bundle: Bundle) -> None:
         scoring.prepare(settings)(False).adopt(model, bundle)
 
-    return partial(Learner, task, configured(settings, task), settings.learning, vet=vet)
+    bundles = configured(settings, task)
+    for model in settings.learning.declared.keys() - bundles.keys():
+        if task_of(model) == task:
+            raise InputError(f"learning.declared names {model}, but `models` has no bundle for it")
+    return partial(Learner, task, bundles, settings.learning, vet=vet)
 
 
 JOBS: tuple[Job, ...] = (

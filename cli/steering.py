@@ -201,8 +201,8 @@ def _evidence(evidence: Evidence | None) -> str:
         return ""
     new, old = evidence.candidate, evidence.serving
     return (
-        f"{evidence.labels:,} labels against {evidence.against}: macro-F1 {new.macro_f1:.3f} to "
-        f"{old.macro_f1:.3f}, accuracy {new.accuracy:.3f} to {old.accuracy:.3f}; "
+        f"{evidence.labels:,} labels against {evidence.against}: macro-F1 {new.macro_f1:.3f} vs "
+        f"{old.macro_f1:.3f}, accuracy {new.accuracy:.3f} vs {old.accuracy:.3f}; "
         f"e-value {evidence.e_value:g} of {evidence.needed:g}"
     )
 

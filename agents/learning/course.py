@@ -40,6 +40,8 @@ class Progress(BaseModel):
     """The count of labels at the latest change of topology."""
     studies: int = 0
     studying: bool = False
+    fell_due: int = 0
+    """The count of labels at which the latest study did."""
     problem: str | None = None
 
 
@@ -143,18 +145,22 @@ class Course:
         if self._study is None:
             self._catch_up()
             base, labelled = self._base, self.ledger.labelled(0)
+            window, kept = self._settings.examples * self._syllabus.window, self.intake.cases.ledger
+            # Of labels that came all at once, a third is left to try the candidates on.
+            overdue = self.intake.taken.count - self._progress.fell_due
+            seen = self.ledger.end - min(overdue, window, len(kept)) // 3
+            labelled = labelled.take(labelled.positions < seen)
             examples = self.ledger.examples(labelled, self._features(base))
             # An outage bundle has its own words for its classes.
             classes = base.classes if base.task == "outage" else examples.classes
-            window = self._settings.examples * self._syllabus.window
             self._study = Study(
                 student_for(base, self._settings),
                 self.versions.text(self.versions.record.base),
                 self.versions.text(self.versions.serving.digest),
                 replace(examples, classes=classes, neighbours=self.neighbours),
                 labelled.positions - self.ledger.first,
-                max(len(self.intake.cases.ledger) - window, 0),
-                self.ledger.end,
+                max(len(kept) - window, 0),
+                seen,
                 self._syllabus.balance,
             )
         return {f"{self.name}:{self._progress.studies}": self._study}
@@ -280,6 +286,7 @@ class Course:
 
     def _begin_study(self) -> None:
         progress, count = self._progress, self._progress.taken.count
+        progress.fell_due = min(progress.next_study, count)
         progress.next_study = count + self._between_studies
         progress.studies, progress.studying, self._study = progress.studies + 1, True, None
         progress.taken.amended.clear()

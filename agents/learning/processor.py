@@ -20,7 +20,7 @@ from gridwarden.agents.regions.atlas import Atlas
 from gridwarden.events.base import Event, to_microseconds
 from gridwarden.events.columns import Rejection, arrow_schema, microseconds, to_events
 from gridwarden.events.errors import InputError
-from gridwarden.events.learning import Decision, Label, Learning, Sample, Task, task_of
+from gridwarden.events.learning import Decision, Label, Learning, Sample, Task
 from gridwarden.events.outputs import Alert
 from gridwarden.events.regions import RegionChange
 from gridwarden.models.bundle import Bundle
@@ -64,9 +64,6 @@ class Learner(Processor):
         self._parking, self._atlas = Parking(settings.keep), Atlas()
         self._decisions = Decisions(self._courses, self._open, vet)
         self._shown: tuple[int, ...] = ()
-        for model in settings.declared:
-            if task_of(model) == task and model not in bundles:
-                raise InputError(f"learning.declared names {model}, which has no model")
         self._configure()
 
     def process(self, batch: Batch) -> Outcome:

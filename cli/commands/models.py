@@ -1,5 +1,6 @@
 """See the models of a running service, and steer them."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -58,47 +59,49 @@ def push(
     _steering(kafka, redis, prefix).push(bundle, by, reason)
 
 
+@dataclass
+class Deciding:
+    model: Model
+    by: By = None
+    reason: Reason = None
+    kafka: options.Kafka = None
+    redis: options.Redis = None
+    prefix: options.Prefix = None
+
+    @property
+    def steering(self) -> "Steering":
+        return _steering(self.kafka, self.redis, self.prefix)
+
+
 @models.command()
+@options.grouped
 def promote(
-    model: Model,
+    on: Deciding,
     version: Annotated[str | None, typer.Argument(help="Default: the leading candidate.")] = None,
-    by: By = None,
-    reason: Reason = None,
-    kafka: options.Kafka = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
 ) -> None:
     """Serve a candidate, whatever its evidence, or any version that is kept."""
-    _steering(kafka, redis, prefix).promote(model, version, by, reason)
+    on.steering.promote(on.model, version, on.by, on.reason)
 
 
 @models.command()
+@options.grouped
 def rollback(
-    model: Model,
+    on: Deciding,
     version: Annotated[str | None, typer.Argument(help="Default: the one before.")] = None,
-    by: By = None,
-    reason: Reason = None,
-    kafka: options.Kafka = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
 ) -> None:
     """Serve an earlier version. Candidates then wait for approval."""
-    _steering(kafka, redis, prefix).rollback(model, version, by, reason)
+    on.steering.rollback(on.model, version, on.by, on.reason)
 
 
 @models.command()
+@options.grouped
 def undo(
-    model: Model,
+    on: Deciding,
     labels_by: Annotated[str | None, typer.Option(metavar="NAME", help="Whose labels.")] = None,
     since: Annotated[
         str | None, typer.Option(metavar="TIME", help="Those given from then on, with a zone.")
     ] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="And up to then.")] = None,
-    by: By = None,
-    reason: Reason = None,
-    kafka: options.Kafka = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
 ) -> None:
     """Take back wrong labels, and leave any version that they had a part in."""
-    _steering(kafka, redis, prefix).undo(model, labels_by, since, until, by, reason)
+    on.steering.undo(on.model, labels_by, since, until, on.by, on.reason)

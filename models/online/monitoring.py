@@ -60,5 +60,7 @@ class DriftDetector:
         if not self._adwin.drift_detected:
             return None
         errors, self.errors, self._adwin = np.array(self.errors), [], None
-        change = np.abs(np.cumsum(errors - errors.mean()))[:-1].argmax() + 1
+        before = np.arange(1, len(errors))
+        gaps = np.cumsum(errors - errors.mean())[:-1] ** 2 / (before * before[::-1])
+        change = before[gaps.argmax()]
         return float(errors[:change].mean()), float(errors[change:].mean())
