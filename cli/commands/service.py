@@ -1,4 +1,4 @@
-"""Long-running processes: `worker` and `demo`."""
+"""Long-running processes: `worker`, `demo` and `traffic`."""
 
 import math
 import os
@@ -9,6 +9,9 @@ import typer
 from gridwarden.cli.options import Kafka, Models, Prefix, Redis
 
 commands = typer.Typer()
+Duration = Annotated[
+    float | None, typer.Option(min=0, metavar="SECONDS", help="Stop this long after starting.")
+]
 
 
 @commands.command()
@@ -45,9 +48,7 @@ def demo(
         int | None,
         typer.Option(min=1, max=65_535, metavar="N", help="The console's. Default: a free one."),
     ] = None,
-    duration: Annotated[
-        float | None, typer.Option(min=0, metavar="SECONDS", help="Stop this long after starting.")
-    ] = None,
+    duration: Duration = None,
     traffic: Annotated[bool, typer.Option(help="Publish a simulated utility's events.")] = True,
     browser: Annotated[bool, typer.Option(help="From a terminal, open the console.")] = True,
 ) -> None:
@@ -55,3 +56,16 @@ def demo(
     from gridwarden.cli.demo import run_demo
 
     run_demo(math.inf if duration is None else duration, traffic, port, browser)
+
+
+@commands.command()
+def traffic(
+    # Never from the settings: the brokers there may be production's, whose models would learn.
+    kafka: Annotated[str, typer.Option(metavar="HOST:PORT", help="The brokers of a trial.")],
+    prefix: Prefix = None,
+    duration: Duration = None,
+) -> None:
+    """Publish the demo's simulated utility, labels included, to a deployment made for trying."""
+    from gridwarden.cli.demo import run_traffic
+
+    run_traffic(kafka, prefix, math.inf if duration is None else duration)
