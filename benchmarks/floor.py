@@ -9,7 +9,8 @@ from aiokafka import AIOKafkaConsumer
 
 from gridwarden.events.columns import arrow_schema
 from gridwarden.events.readings import Reading
-from gridwarden.streams.codecs.arrow_records import STREAM_MAGIC, read_table
+from gridwarden.streams.codecs.arrow_records import read_table
+from gridwarden.streams.codecs.arrow_sizes import STREAM_MAGIC
 from gridwarden.streams.source import FETCH_OPTIONS, tune_memory_for_batches
 
 _PARSE = pyarrow.json.ParseOptions(arrow_schema(Reading), unexpected_field_behavior="ignore")

@@ -13,6 +13,7 @@ from gridwarden.events.base import Event, describe
 from gridwarden.events.columns import arrow_schema
 from gridwarden.events.errors import InputError
 from gridwarden.streams.codecs import arrow_records, json_records
+from gridwarden.streams.codecs.arrow_sizes import FILE_MAGIC, STREAM_MAGIC
 from gridwarden.streams.topics import TOPOLOGY, Stream, stream_of_change
 
 MOST_BODY_BYTES = arrow_records.MAX_BYTES
@@ -92,7 +93,7 @@ def events_in(stream: Stream, body: bytes) -> Checked:
     """Raises InputError at the first invalid event."""
     if not stream.takes_arrow:
         return [_event(stream, *item) for item in enumerate(_items(stream, body))]
-    if body.startswith((arrow_records.STREAM_MAGIC, arrow_records.FILE_MAGIC)):
+    if body.startswith((STREAM_MAGIC, FILE_MAGIC)):
         try:
             return arrow_records.conform(stream.model, arrow_records.read(stream.model, body))
         except OverflowError as error:

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.errors import OffsetOutOfRangeError
 
 from gridwarden.streams import security
@@ -53,15 +52,6 @@ def tune_memory_for_batches() -> None:
         libc.mallopt(_M_MMAP_THRESHOLD, 5 * 2**20)
         libc.mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
         pa.set_memory_pool(pa.system_memory_pool())
-
-
-def skip_record_wrappers() -> None:
-    """Have aiokafka hand over its compiled records as they are, in this whole process.
-
-    Copying each into a `ConsumerRecord` is half the cost of fetching. There is no option for it,
-    which is one reason why aiokafka's version is pinned.
-    """
-    PartitionRecords._consumer_record = lambda _self, _log, record: record
 
 
 def log_name(log: Log) -> str:
@@ -107,6 +97,9 @@ class Source:
         self._first_ends: dict[Log, int] = {}
         self._first_read_at = self._polled_at = time.monotonic()
         self._unread: dict[Log, list[Record]] = {}
+        self._put_back: dict[Log, Fetched] = {}
+        self.paused: set[Log] = set()
+        """Those of the other logs that `fetch` leaves unread for now."""
 
     async def open(self, offsets: Mapping[Log, int]) -> None:
         """Start at these offsets, and at the beginning of the other logs."""
@@ -125,6 +118,10 @@ class Source:
         for log, offset in offsets.items():
             self._consumer.seek(log, offset)
             self.offsets[log] = offset
+
+    def put_back(self, rest: Fetched) -> None:
+        """Have the next fetch give the end of the last one again."""
+        self._put_back[rest.log], self.offsets[rest.log] = rest, rest.start
 
     async def ends(self, logs: Sequence[Log]) -> dict[Log, int]:
         return await self._consumer.end_offsets(logs) if logs else {}
@@ -177,23 +174,29 @@ class Source:
             self._unread[log] = [r for part in await self._poll([log]) for r in part.records]
 
     def _wanted(self) -> list[Log]:
-        return self._logs
+        return [log for log in self._logs if log not in self.paused]
 
     def _lags(self, log: Log) -> bool:
         return self.offsets[log] < self.end_of(log)
 
     async def _poll(self, logs: Sequence[Log]) -> list[Fetched]:
+        new = [log for log in logs if log not in self._put_back]
+        patience = _POLL_MILLISECONDS if len(new) == len(logs) else 0
+        if not logs:
+            await asyncio.sleep(_LEAST_POLL_INTERVAL)
         try:
-            batches = await self._consumer.getmany(*logs, timeout_ms=_POLL_MILLISECONDS)
+            batches = await self._consumer.getmany(*new, timeout_ms=patience) if new else {}
         except OffsetOutOfRangeError as error:
             await self._skip_deleted(list(error.args[0]))
             return []
         fetched = []
         for log in logs:
-            start, end = self.offsets[log], await self._consumer.position(log)
-            if end > start:
-                self.offsets[log] = end
-                fetched.append(Fetched(log, start, end, batches.get(log, [])))
+            part = self._put_back.pop(log, None) or Fetched(
+                log, self.offsets[log], await self._consumer.position(log), batches.get(log, [])
+            )
+            if part.end > part.start:
+                self.offsets[log] = part.end
+                fetched.append(part)
         return fetched
 
     async def _skip_deleted(self, logs: list[Log]) -> None:

@@ -1,7 +1,7 @@
 """Rebuild a shard's memory from its snapshot and journal, and say what could not be rebuilt."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from gridwarden.agents.live.journal import ADOPT, READ, Journal, Step
@@ -10,6 +10,7 @@ from gridwarden.agents.live.notices import loss, notice
 from gridwarden.agents.live.serving import Serving
 from gridwarden.agents.live.shard import Shard
 from gridwarden.events.outputs import Alert
+from gridwarden.streams.codecs import Record
 from gridwarden.streams.outages import log
 from gridwarden.streams.source import Log, Source, log_name
 from gridwarden.streams.store.shards import Progress, ShardStore, Stored
@@ -134,9 +135,11 @@ class Recovery:
             if kind == READ:
                 part = Log(*details[:2])
                 async for records in self.source.reread(part, *details[2:]):
-                    self.shard.read(part, records)
-                    self.shard.take_effects()
-                    await asyncio.sleep(0)  # leases must be renewed meanwhile
+                    rest: Sequence[Record] = records
+                    while rest:
+                        rest = self.shard.read(part, rest)
+                        self.shard.take_effects()
+                        await asyncio.sleep(0)  # leases must be renewed meanwhile
                 continue
             if kind == ADOPT:
                 await self.serving.load(*details)

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
+from copy import deepcopy
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -18,6 +19,7 @@ from gridwarden.agents.live.following import Following
 from gridwarden.agents.live.holding import EVERYTHING
 from gridwarden.agents.live.journal import ADOPT, FINISH, REGROUP, RELEASE, TICK, Journal, Step
 from gridwarden.agents.live.layout import Layout
+from gridwarden.agents.live.pacing import Pacing
 from gridwarden.agents.live.recovery import Recovery
 from gridwarden.agents.live.rounds import Round, Rounds
 from gridwarden.agents.live.saving import Unsaved
@@ -40,12 +42,13 @@ from gridwarden.streams.source import (
     log_name,
 )
 from gridwarden.streams.store import snapshots
-from gridwarden.streams.store.shards import Progress, ShardStore, Stored
+from gridwarden.streams.store.shards import FencedError, Progress, ShardStore, Stored
 from gridwarden.streams.store.status import ShardStatus, last_status
 from gridwarden.streams.topics import ADOPTIONS
 
-# Past this, held events are used as they stand, and the rule for late events takes over.
-_MOST_HELD = 500_000
+# Pacing leaves held what was sent within `reorder_wait`. If even that is more than this, the events
+# are used as they stand, and the rule for late events takes over.
+_MOST_HELD = 1_000_000
 # Producers learn of new partitions within five minutes, by default.
 _REGROUP_SECONDS = 330
 _CAREFUL_SECONDS = 30
@@ -97,8 +100,11 @@ class Runner:
             if job.follows
             else Rounds(layout, number, self._shard, self._source, self._store, settings)
         )
+        self._pacing = Pacing(
+            layout, number, self._shard, self._source, self._store, settings.reorder_wait
+        )
         self._slow_jobs = SlowJobs(self._shard.processor, shared.pools)
-        self._unsaved = Unsaved(self.name, shared.rereading)
+        self._unsaved = Unsaved(self.name, shared.rereading, settings.lease)
         self._tally = Tally(ShardStatus(job=job.name, shard=number))
         self._progress, self._journal = Progress(), Journal({}, 0)
         self._shown: dict[Log, int] = {}
@@ -106,8 +112,11 @@ class Runner:
         self._started = time.monotonic()
         self.serving = False
 
-    async def run(self, stop: asyncio.Event, failures: int = 0) -> None:
-        """Until `stop`, and then leave a snapshot. After `failures`, look for what caused them."""
+    async def run(self, stop: asyncio.Event, granted: asyncio.Event, failures: int = 0) -> None:
+        """Until `stop`, and then leave a snapshot. After `failures`, look for what caused them.
+
+        Before its lease is `granted`, it loads the shard but changes nothing.
+        """
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._source.close)
             stack.push_async_callback(self._producer.stop)
@@ -115,7 +124,7 @@ class Runner:
             stack.callback(self._shared.rereading.pop, self.name, None)
             await self._producer.start()
             self._shard.careful = failures > 1
-            await self._recover(await self._store.claim())
+            await self._take_over(*await self._load(granted))
             self._shard.careful = failures > 0
             self._started, self.serving = time.monotonic(), True
             log.info("Serving %s.", self.name)
@@ -134,21 +143,35 @@ class Runner:
         self._tally.lags(behind)
         return self._tally.status
 
-    async def _recover(self, stored: Stored) -> None:
-        shared, layout = self._shared, self._layout
+    async def _load(self, granted: asyncio.Event) -> tuple[Stored, Recovery]:
+        early, store = not granted.is_set(), self._store
+        stored = await (store.peek() if early else self._claim())
+        as_found = deepcopy(stored) if early else None
+        recovery = Recovery(
+            self._layout, self._number, self._shard, self._source, store, self._shared.serving
+        )
+        self._journal = await recovery.run(stored)
+        self._unsaved.saved(recovery.snapshot_bytes)
+        if self._journal:
+            self._unsaved.add(0, time.monotonic() - self._started)
+        if early:
+            await granted.wait()
+            if await self._claim() != as_found:
+                raise FencedError
+        return stored, recovery
+
+    async def _claim(self) -> Stored:
+        stored = await self._store.claim()
         for entry, messages in await self._store.unsent():
             await self._relay(entry, messages)
+        return stored
+
+    async def _take_over(self, stored: Stored, recovery: Recovery) -> None:
+        shared, layout, self._progress = self._shared, self._layout, stored.progress
         self._tally.status = await last_status(
             shared.redis, layout.topics.prefix, self._tally.status
         )
         self._losses = [alert for alert in stored.open_alerts if alert.source == "system"]
-        recovery = Recovery(
-            layout, self._number, self._shard, self._source, self._store, shared.serving
-        )
-        self._journal, self._progress = await recovery.run(stored), stored.progress
-        self._unsaved.saved(recovery.snapshot_bytes)
-        if self._journal:
-            self._unsaved.add(0, time.monotonic() - self._started)
         if recovery.must_save:
             # The journal must be gone before offsets that it does not lead to are stored.
             await self._commit(Effects(outputs=list(recovery.notices)), stored.progress)
@@ -169,19 +192,23 @@ class Runner:
                 await self._save(*self._copy_state())
 
     async def _serve(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
-        coming = tasks.create_task(self._next_round())
+        coming = {ask: tasks.create_task(ask()) for ask in (self._next_round, self._pacing.next)}
         while not stop.is_set():
+            self._pacing.hold_back(self._progress)
             try:
-                fetched, due = await self._source.fetch(), Round()
+                fetched = await self._source.fetch()
             except RewoundError:
                 break
-            if coming.done() and self._source.has_read(coming.result().ends):
-                due = coming.result()
-                coming = tasks.create_task(self._next_round())
-            adoptions, steps = self._adoptions(), self._steps(due)
-            news = self._news()
-            if fetched or adoptions or steps or news:
-                await self._decide(partial(self._apply, fetched, steps, adoptions))
+            adoptions, steps = self._adoptions(), []
+            if fetched or adoptions:
+                await self._decide(partial(self._read, fetched, adoptions))
+            for ask, task in coming.items():
+                if task.done() and self._source.has_read(task.result().ends):
+                    steps += self._steps(task.result())
+                    coming[ask] = tasks.create_task(ask())
+            if steps := steps + self._other_steps():
+                await self._decide(partial(self._step, steps))
+            if (news := self._news()) or fetched or adoptions or steps:
                 effects = self._shard.take_effects()
                 effects.outputs += news
                 await self._commit(effects)
@@ -192,7 +219,8 @@ class Runner:
             if self._shard.careful and time.monotonic() - self._started > _CAREFUL_SECONDS:
                 self._shard.careful = False
                 self._unsaved.insist()
-        coming.cancel()
+        for task in coming.values():
+            task.cancel()
 
     async def _next_round(self) -> Round:
         coming = await self._rounds.next()
@@ -209,13 +237,16 @@ class Runner:
         return [[ADOPT, *version] for version in sorted(wanted.items() - adopted.items())]
 
     def _steps(self, due: Round) -> list[Step]:
-        overfull = len(self._shard.holding) > _MOST_HELD
-        release = (EVERYTHING, EVERYTHING) if overfull else due.release
         regrouped = due.caught_up and time.monotonic() - self._started > _REGROUP_SECONDS
         regroup = [False] if regrouped and self._shard.notes.regrouping else None
-        steps = [(RELEASE, release), (REGROUP, regroup), (TICK, due.tick)]
-        finished = [[FINISH, *result] for result in self._slow_jobs.take_results()]
-        return [[kind, *details] for kind, details in steps if details] + finished
+        steps = [(RELEASE, due.release), (REGROUP, regroup), (TICK, due.tick)]
+        return [[kind, *details] for kind, details in steps if details]
+
+    def _other_steps(self) -> list[Step]:
+        steps: list[Step] = [[FINISH, *result] for result in self._slow_jobs.take_results()]
+        if len(self._shard.holding) > _MOST_HELD:
+            steps.append([RELEASE, EVERYTHING, EVERYTHING])
+        return steps
 
     def _news(self) -> list[Alert]:
         """Alerts on the shard's own losses."""
@@ -228,29 +259,37 @@ class Runner:
             news.append(notices.cleared(alert, f"an hour ago: {alert.evidence['summary']}"))
         return news
 
-    def _apply(
-        self, fetched: Sequence[Fetched], steps: Sequence[Step], adoptions: Sequence[Step]
-    ) -> None:
-        began = time.thread_time()
+    def _read(self, fetched: Sequence[Fetched], adoptions: Sequence[Step]) -> None:
+        began, steps = time.thread_time(), len(self._journal)
         self._take_steps(adoptions)
         if adoptions:
             starts = {part.log: part.start for part in reversed(fetched)}
             self._announce([model for _, model, _ in adoptions], starts)
         for part in fetched:
-            self._journal.add_read(part)
-            self._shard.read(part.log, part.records)
+            end = part.end
+            if rest := list(self._shard.read(part.log, part.records)):
+                end = rest[0].offset
+                self._source.put_back(part._replace(start=end, records=rest))
+                del part.records[-len(rest) :]
+            self._journal.add_read(part._replace(end=end))
             if part.records:
                 self._progress.sent[log_name(part.log)] = part.records[-1].timestamp or 0
             if part.log in self._answers_for and part.log != self._layout.inbox(self._number):
                 self._tally.fetched(part)
             part.records.clear()  # freeing them costs least while they are still in the cache
-        self._take_steps(steps)
-        if fetched or any(kind in (RELEASE, FINISH) for kind, *_ in steps):
+        if fetched:
             self._rounds.note_events()
-        effects = self._shard.effects
-        self._unsaved.add(
-            effects.events.total() + effects.forwarded_events, time.thread_time() - began
-        )
+        effects, seconds = self._shard.effects, time.thread_time() - began
+        # A run of small batches is one step, and is read again in large ones.
+        in_bulk = self._layout.job.sharded and len(self._journal) == steps
+        self._unsaved.add(effects.events.total() + effects.forwarded_events, seconds, in_bulk)
+
+    def _step(self, steps: Sequence[Step]) -> None:
+        began = time.thread_time()
+        self._take_steps(steps)
+        if any(kind in (RELEASE, FINISH) for kind, *_ in steps):
+            self._rounds.note_events()
+        self._unsaved.add(0, time.thread_time() - began)
 
     def _announce(self, models: Iterable[str], unread_from: Mapping[Log, int]) -> None:
         offsets, now = self._source.offsets | dict(unread_from), datetime.now(UTC)

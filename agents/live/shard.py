@@ -11,31 +11,23 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from gridwarden.agents.live import quarantine
+from gridwarden.agents.live import inbox, quarantine
 from gridwarden.agents.live.holding import EVERYTHING, Holding
 from gridwarden.agents.live.layout import Layout
 from gridwarden.agents.processor import Batch, Outcome, Processor, Tick
 from gridwarden.events.adoptions import MOST_HELD, Adoption
 from gridwarden.events.base import Event
 from gridwarden.events.columns import Rejection
+from gridwarden.events.errors import InputError
 from gridwarden.events.outputs import Output
 from gridwarden.models.bundle import Bundle
-from gridwarden.streams.codecs import Record, arrow_records
-from gridwarden.streams.codecs.decoding import Decoded, decode
-from gridwarden.streams.codecs.origins import (
-    PARTITION,
-    POSITION,
-    ROW_BITS,
-    SENT,
-    TOPIC,
-    dead_letters,
-)
+from gridwarden.streams.codecs import Record
+from gridwarden.streams.codecs.decoding import PORTION_BYTES, PORTION_ROWS, Decoded, decode
+from gridwarden.streams.codecs.origins import POSITION, ROW_BITS, SENT, dead_letters
 from gridwarden.streams.outages import log
 from gridwarden.streams.partitioning import partitions_of
 from gridwarden.streams.source import Log, log_name
 from gridwarden.streams.topics import Stream
-
-_KEYED = "_keyed"
 
 
 @dataclass
@@ -71,6 +63,8 @@ class Shard:
         self._bundles = bundles
         self.holding = Holding(by_subject=not layout.job.one_order)
         self.notes, self.effects = Notes(), Effects()
+        self.unkeyed = 0
+        """How many events it has read that some shard must hold. No snapshot keeps this."""
         self.careful = False
         """Set aside what makes the processor fail, at the cost of copying its state each time."""
 
@@ -78,11 +72,14 @@ class Shard:
         effects, self.effects = self.effects, Effects()
         return effects
 
-    def read(self, source: Log, records: Sequence[Record]) -> None:
+    def read(self, source: Log, records: Sequence[Record]) -> Sequence[Record]:
+        """Takes one portion, and returns the records beyond it."""
         if source == self._layout.inbox(self._number):
-            self._read_inbox(records)
+            return self._read_inbox(records)
+        rest: Sequence[Record] = ()
         for stream in self._layout.streams_of(source.topic) if records else ():
-            decoded = decode(stream, source, records)
+            decoded = decode(stream, source, records, whole=False)
+            rest = decoded.rest
             # Every shard reads every change, and one of them answers for it.
             if self._layout.is_first_reader(stream) and not (stream.change_types and self._number):
                 self.effects.outputs += decoded.dead_letters
@@ -94,6 +91,7 @@ class Shard:
                 self._process_traced({stream.name: decoded.traced(np.arange(len(shards)))})
             else:
                 self._route(stream, decoded, shards)
+        return rest
 
     def release(self, arrived_before: int, sent_before: int) -> None:
         self._process_traced(self.holding.release(arrived_before, sent_before))
@@ -159,6 +157,7 @@ class Shard:
         keyed = np.zeros(len(shards), bool)
         if stream.key and not self._layout.job.one_order:
             keyed = decoded.keyed(stream.key)
+        self.unkeyed += len(keyed) if self.notes.regrouping else int(np.count_nonzero(~keyed))
         at_once = keyed & (shards == self._number) & (not self.notes.regrouping)
         self._process_decoded(stream.name, decoded, at_once)
         for shard in np.unique(shards[~at_once]).tolist():
@@ -166,29 +165,30 @@ class Shard:
             if shard == self._number:
                 self.holding.add(stream.name, decoded.traced(rows))
             else:
-                strays = decoded.traced(rows).append_column(_KEYED, pa.array(keyed[rows]))
                 forwards = self.effects.forwards.setdefault(shard, [])
-                forwards += [value for _, value in arrow_records.write(strays, "lz4")]
+                forwards += inbox.pack(decoded.traced(rows), keyed[rows])
 
-    def _read_inbox(self, records: Sequence[Record]) -> None:
-        in_order = []
-        for record in records:
+    def _read_inbox(self, records: Sequence[Record]) -> Sequence[Record]:
+        in_order, rows, size, taken = [], 0, 0, 0
+        while taken < len(records) and rows < PORTION_ROWS and size < PORTION_BYTES:
+            record, taken = records[taken], taken + 1
             try:
-                traced = arrow_records.read_table(record.value or b"")
-                source = Log(traced[TOPIC][0].as_py(), traced[PARTITION][0].as_py())
-                stream = self._layout.streams_of(source.topic)[0].name
-                new, keyed = self._unseen(source, traced), traced[_KEYED].to_numpy()
-            except (pa.ArrowException, OSError, LookupError):
+                stream, source, traced = inbox.unpack(self._layout, record.value or b"")
+            except (InputError, OverflowError):
                 log.warning("Skipped a foreign record at offset %d of an inbox.", record.offset)
                 continue
+            rows, size = rows + traced.num_rows, size + traced.get_total_buffer_size()
+            new, keyed = self._unseen(source, traced), traced[inbox.KEYED].to_numpy()
             self.effects.forwarded_events += len(new)
-            traced, at_once = traced.drop_columns(_KEYED), new & keyed & (not self.notes.regrouping)
+            traced = traced.drop_columns(inbox.KEYED)
+            at_once = new & keyed & (not self.notes.regrouping)
             if (new & ~at_once).any():
                 self.holding.add(stream, traced.filter(new & ~at_once))
             if at_once.any():
                 in_order.append((stream, traced if at_once.all() else traced.filter(at_once)))
         for stream, parts in groupby(in_order, itemgetter(0)):
             self._process_traced({stream: pa.concat_tables(table for _, table in parts)})
+        return records[taken:]
 
     def _unseen(self, source: Log, traced: pa.Table) -> np.ndarray:
         """Forwarding is at least once, and in rising order for each partition."""

@@ -42,6 +42,8 @@ class _Leased:
     layout: Layout | None
     """None for a duty."""
     stop: asyncio.Event = field(default_factory=asyncio.Event)
+    granted: asyncio.Event = field(default_factory=asyncio.Event)
+    """Until then it is only loaded, because its owner has fallen silent."""
     task: asyncio.Task[None] = field(init=False)
     runner: Runner | None = None
 
@@ -102,7 +104,8 @@ class Supervisor(mode.Service):
         return [
             f"{name} is loading"
             for name, leased in self._running.items()
-            if leased.layout and not (leased.runner and leased.runner.serving)
+            if leased.layout and leased.granted.is_set()
+            if not (leased.runner and leased.runner.serving)
         ]
 
     def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -185,26 +188,30 @@ class Supervisor(mode.Service):
                 self._redis_outage.failed(error)
             else:
                 self._redis_outage.worked()
-            await asyncio.sleep(min(self._settings.lease / 4, 1))
+            await asyncio.sleep(self._leases.interval)
 
     def _keep_running(self, mine: set[str]) -> None:
+        inherited = set() if self._stopping else self._leases.inherited
         for name, leased in list(self._running.items()):
+            wanted = name in mine or (name in inherited and not leased.granted.is_set())
             if leased.task.done():
                 del self._running[name]
-            elif name not in mine or leased.layout != self._layouts.get(name.partition(":")[0]):
+            elif not wanted or leased.layout != self._layouts.get(name.partition(":")[0]):
                 leased.end()
-        for name in mine - self._running.keys():
+        for name in (mine | inherited) - self._running.keys():
             job, _, number = name.partition(":")
             leased = _Leased(self._layouts.get(job))
             work: Callable[[int], Awaitable[None]]
-            if job in self._duties:
+            if job in self._duties and name in mine:
                 work = partial(self._do_duty, job)
             elif leased.layout:
                 work = partial(self._run_shard, leased, leased.layout, int(number))
             else:
-                continue  # one of its topics is gone
+                continue  # one of its topics is gone, or there is nothing to load
             leased.task = self._spawn(self._persist(name, leased, work))
             self._running[name] = leased
+        for name in mine & self._running.keys():
+            self._running[name].granted.set()
 
     async def _do_duty(self, name: str, _failures: int) -> None:
         await self._duties[name](self._settings, self._shared.redis)
@@ -212,7 +219,7 @@ class Supervisor(mode.Service):
     async def _run_shard(self, leased: _Leased, layout: Layout, number: int, failures: int) -> None:
         leased.runner = Runner(self._shared, layout, number, *self._jobs[layout.job])
         try:
-            await leased.runner.run(leased.stop, failures)
+            await leased.runner.run(leased.stop, leased.granted, failures)
         finally:
             leased.runner = None
         if not leased.stop.is_set():

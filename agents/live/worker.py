@@ -19,8 +19,9 @@ from gridwarden.agents.live.runner import Decide
 from gridwarden.agents.live.supervisor import Supervisor
 from gridwarden.agents.live.warming import warm
 from gridwarden.events.errors import GridwardenError, InputError
+from gridwarden.streams.fetching import fetch_in_portions
 from gridwarden.streams.settings import Settings
-from gridwarden.streams.source import skip_record_wrappers, tune_memory_for_batches
+from gridwarden.streams.source import tune_memory_for_batches
 from gridwarden.streams.topics import LABELS
 
 Work = tuple[Callable[[], None], "asyncio.Future[None]"]
@@ -100,7 +101,7 @@ async def serve(settings: Settings) -> None:
     # Compiling while holding leases would let them run out.
     for job, (factory, _) in jobs.items():
         warm(job, factory)
-    skip_record_wrappers()
+    fetch_in_portions()
     tune_memory_for_batches()
     shards = Supervisor(settings, jobs)
     app.service(shards)  # type: ignore[arg-type]

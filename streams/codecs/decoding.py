@@ -11,10 +11,13 @@ from gridwarden.events.columns import Rejection, arrow_schema, check_rows, kept_
 from gridwarden.events.errors import InputError
 from gridwarden.events.outputs import DeadLetter
 from gridwarden.streams.codecs import Record, arrow_records, json_records
+from gridwarden.streams.codecs.arrow_sizes import FILE_MAGIC, STREAM_MAGIC
 from gridwarden.streams.codecs.origins import ROW_BITS, ROW_MASK, dead_letters, origins
 from gridwarden.streams.topics import Stream, stream_of_change
 
-_ARROW_MAGIC = arrow_records.STREAM_MAGIC, arrow_records.FILE_MAGIC
+_ARROW_MAGIC = STREAM_MAGIC, FILE_MAGIC
+PORTION_ROWS, PORTION_BYTES = 50_000, 16 * 2**20
+"""Arrow records are unpacked until they have given as many. Kilobytes can hold 100,000 rows."""
 
 
 @dataclass
@@ -25,6 +28,8 @@ class Decoded:
     places: np.ndarray
     """Each row's record, shifted by `ROW_BITS`, plus its row from 1 if that is an Arrow record."""
     dead_letters: list[DeadLetter] = field(default_factory=list)
+    rest: Sequence[Record] = ()
+    """The records beyond one portion, which are still to be decoded."""
 
     def traced(self, rows: np.ndarray) -> pa.Table:
         """These rows, with the columns that say where they came from."""
@@ -49,29 +54,36 @@ class Decoded:
 
 
 def _read_arrow(
-    stream: Stream, values: Sequence[bytes], positions: Sequence[int]
-) -> tuple[pa.Table, np.ndarray, list[Rejection]]:
+    stream: Stream, values: Sequence[bytes], positions: Sequence[int], whole: bool
+) -> tuple[pa.Table, np.ndarray, list[Rejection], int]:
+    """Also returns how many of the values lie within the portion."""
     tables, places = [arrow_schema(stream.model).empty_table()], [np.empty(0, np.int64)]
-    rejections = []
+    rejections, rows, size, taken = [], 0, 0, len(values)
     for position in positions:
+        if not whole and (rows >= PORTION_ROWS or size >= PORTION_BYTES):
+            taken = position
+            break
         try:
-            tables.append(arrow_records.read(stream.model, values[position]))
+            tables.append(table := arrow_records.read(stream.model, values[position]))
             first = (position << ROW_BITS) + 1
-            places.append(np.arange(first, first + tables[-1].num_rows))
+            places.append(np.arange(first, first + table.num_rows))
+            rows, size = rows + table.num_rows, size + table.get_total_buffer_size()
         except (OverflowError, InputError) as error:
             reason = "too_large" if isinstance(error, OverflowError) else "malformed"
             rejections.append(Rejection(position, reason, str(error)))
-    return pa.concat_tables(tables).combine_chunks(), np.concatenate(places), rejections
+    return pa.concat_tables(tables).combine_chunks(), np.concatenate(places), rejections, taken
 
 
-def decode(stream: Stream, log: tuple[str, int], records: Sequence[Record]) -> Decoded:
-    """Decode one partition's records. Whatever is not valid becomes a dead letter."""
+def decode(
+    stream: Stream, log: tuple[str, int], records: Sequence[Record], *, whole: bool = True
+) -> Decoded:
+    """Decode one partition's records, or a portion. Whatever is not valid becomes a dead letter."""
     if stream.change_types:
         records = [record for record in records if stream_of_change(record.value or b"") is stream]
     values = [record.value or b"" for record in records]
     letters: list[DeadLetter] = []
     refused: list[Rejection] = []
-    tables, places = [], []
+    tables, places, taken = [], [], len(records)
     if stream.takes_arrow and values and all(value.startswith(_ARROW_MAGIC) for value in values):
         arrow = list(range(len(values)))
     else:
@@ -84,10 +96,14 @@ def decode(stream: Stream, log: tuple[str, int], records: Sequence[Record]) -> D
             for position, *_ in refused
             if stream.takes_arrow and values[position].startswith(_ARROW_MAGIC)
         ]
-        refused = [rejection for rejection in refused if rejection.position not in arrow]
+        elsewhere = set(arrow)
+        refused = [rejection for rejection in refused if rejection.position not in elsewhere]
     if arrow:
-        table, arrow_places, unreadable = _read_arrow(stream, values, arrow)
-        refused += unreadable
+        table, arrow_places, unreadable, taken = _read_arrow(stream, values, arrow, whole)
+        refused = [rejection for rejection in refused if rejection.position < taken] + unreadable
+        if tables:
+            within = int(np.searchsorted(places[0], taken << ROW_BITS))
+            tables, places = [tables[0][:within]], [places[0][:within]]
         if invalid := check_rows(stream.model, table):
             bad = np.array([rejection.position for rejection in invalid])
             letters += dead_letters(
@@ -98,6 +114,7 @@ def decode(stream: Stream, log: tuple[str, int], records: Sequence[Record]) -> D
         tables.append(table)
         places.append(arrow_places)
     if refused:
-        whole = np.array([rejection.position << ROW_BITS for rejection in refused])
-        letters += dead_letters(origins(None, log, records, whole), refused)
-    return Decoded(log, records, *json_records.in_order(tables, places), letters)
+        firsts = np.array([rejection.position << ROW_BITS for rejection in refused])
+        letters += dead_letters(origins(None, log, records, firsts), refused)
+    table, merged = json_records.in_order(tables, places)
+    return Decoded(log, records, table, merged, letters, records[taken:])

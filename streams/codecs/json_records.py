@@ -25,6 +25,7 @@ from gridwarden.events.columns import (
     suspect_rows,
     to_table,
 )
+from gridwarden.streams.codecs import Unopened
 
 # Longer records are left to the model, which holds them to their stream's limit.
 _BLOCK_RECORD_BYTES = 16 * 1024
@@ -163,6 +164,9 @@ def read_singly(
     events, accepted, rejections = [], [], []
     for position in positions:
         value = values[position]
+        if isinstance(value, Unopened):
+            rejections.append(Rejection(position, "too_large", value.why))
+            continue
         if len(value) > max_bytes:
             detail = f"{len(value):,} bytes; a JSON record may have {max_bytes:,}"
             rejections.append(Rejection(position, "too_large", detail))

@@ -12,10 +12,13 @@ from collections.abc import Collection, Mapping
 
 from redis.asyncio import Redis
 
-# KEYS: workers by expiry, owners by shard, each worker's jobs.
-# ARGV: worker, lease in ms, its jobs as {name: [shards, turn]}, the shards that it still runs.
+_MISSED_RENEWALS = 3
+
+# KEYS: workers by expiry, owners by shard, each worker's jobs, heirs by shard.
+# ARGV: worker, lease in ms, its jobs as {name: [shards, turn]}, the shards that it still runs, and
+# the ms of silence after which a worker's shards get heirs.
 _RENEW = """
-local workers, owners, offers, me = KEYS[1], KEYS[2], KEYS[3], ARGV[1]
+local workers, owners, offers, heirs, me = KEYS[1], KEYS[2], KEYS[3], KEYS[4], ARGV[1]
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 for _, gone in ipairs(redis.call('ZRANGEBYSCORE', workers, '-inf', now)) do
@@ -25,37 +28,50 @@ end
 redis.call('ZADD', workers, now + ARGV[2], me)
 redis.call('HSET', offers, me, ARGV[3])
 
-local offered, running, mine = {}, cjson.decode(ARGV[4]), {}
+local offered, lively, running, mine, inherited = {}, {}, cjson.decode(ARGV[4]), {}, {}
 for _, name in ipairs(redis.call('ZRANGE', workers, 0, -1)) do
   offered[name] = cjson.decode(redis.call('HGET', offers, name) or '{}')
 end
-for job, size in pairs(offered[me]) do
-  local shards, able, rank = size[1], 0, 0
-  for name, jobs in pairs(offered) do
+for _, name in ipairs(redis.call('ZRANGEBYSCORE', workers, now + ARGV[2] - ARGV[5], '+inf')) do
+  lively[name] = offered[name]
+end
+local function share(among, job, shards, turn)
+  local able, rank = 0, 0
+  for name, jobs in pairs(among) do
     if jobs[job] then
       able = able + 1
       if name < me then rank = rank + 1 end
     end
   end
-  local room = math.floor(shards / able) + ((rank + size[2]) % able < shards % able and 1 or 0)
-  local free = {}
-  for number = 0, shards - 1 do
+  return math.floor(shards / able) + ((rank + turn) % able < shards % able and 1 or 0)
+end
+for job, size in pairs(offered[me]) do
+  local room, free, doubtful, before = share(offered, job, unpack(size)), {}, {}, #mine
+  for number = 0, size[1] - 1 do
     local shard = job .. ':' .. number
-    local owner = redis.call('HGET', owners, shard)
+    local owner, heir = redis.call('HGET', owners, shard), redis.call('HGET', heirs, shard)
+    if heir and lively[owner] then redis.call('HDEL', heirs, shard) end
     if owner == me and room > 0 then
       table.insert(mine, shard)
       room = room - 1
     elseif owner == me then
       -- Its successor should find the snapshot that stopping writes.
       if not running[shard] then redis.call('HDEL', owners, shard) end
-    elseif not offered[owner] then table.insert(free, shard) end
+    elseif not offered[owner] then table.insert(free, heir == me and 1 or #free + 1, shard)
+    elseif not lively[owner] and (heir == me or not lively[heir]) then
+      table.insert(doubtful, heir == me and 1 or #doubtful + 1, shard)
+    end
   end
   for i = 1, math.min(#free, room) do
     redis.call('HSET', owners, free[i], me)
     table.insert(mine, free[i])
   end
+  for i = 1, math.min(#doubtful, share(lively, job, unpack(size)) - #mine + before) do
+    redis.call('HSET', heirs, doubtful[i], me)
+    table.insert(inherited, doubtful[i])
+  end
 end
-return mine
+return {mine, inherited}
 """
 
 
@@ -71,8 +87,13 @@ class Leases:
     def __init__(self, redis: Redis, prefix: str, seconds: float) -> None:
         self._redis, self._renew = redis, redis.register_script(_RENEW)
         self._keys = [workers_key(prefix), owners_key(prefix), f"{{{prefix}}}:offers"]
+        self._keys.append(f"{{{prefix}}}:heirs")
         self._worker = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         self._milliseconds = int(seconds * 1000)
+        self.interval = min(seconds / 4, 1)
+        """Seconds between renewals."""
+        self.inherited: set[str] = set()
+        """As of the last renewal: the shards that it gets if their owner stays silent."""
 
     async def renew(self, jobs: Mapping[str, int], running: Collection[str]) -> set[str]:
         """This worker's fair share of each job's shards, as `JOB:NUMBER`.
@@ -83,7 +104,11 @@ class Leases:
         # The turn spreads the jobs that have one shard over the workers.
         offer = {job: (shards, zlib.crc32(job.encode())) for job, shards in jobs.items()}
         described = json.dumps(offer), json.dumps(dict.fromkeys(running, True))
-        mine = await self._renew(self._keys, [self._worker, self._milliseconds, *described])
+        silence = int(_MISSED_RENEWALS * self.interval * 1000)
+        mine, inherited = await self._renew(
+            self._keys, [self._worker, self._milliseconds, *described, silence]
+        )
+        self.inherited = {name.decode() for name in inherited}
         return {name.decode() for name in mine}
 
     async def leave(self) -> None:

@@ -94,6 +94,7 @@ class Stored:
     """The latest, and then the one before it, if that is still kept."""
     journal: dict[int, list[Any]]
     open_alerts: list[Alert]
+    commits: int
 
 
 def _tag(prefix: str, job: str, shard: int) -> str:
@@ -153,22 +154,25 @@ class ShardStore:
 
     async def claim(self) -> Stored:
         """Fence out every earlier owner, and read what it left."""
+        return await self._read(secrets.token_hex(16))
+
+    async def peek(self) -> Stored:
+        """Read what the owner has left so far, and let it go on."""
+        return await self._read("")
+
+    async def _read(self, epoch: str) -> Stored:
         # Before the epoch, so that an old worker does not fence out the newer one that it meets.
         check_format(int(await self._redis.hget(self._head, "format") or 0), "Redis holds state")
-        self._epoch = secrets.token_hex(16)
-        async with self._redis.pipeline(transaction=True) as claim:
+        self._epoch = epoch
+        async with self._redis.pipeline(transaction=True) as asked:
             for name, first in ("format", FORMAT_VERSION), ("shards", self._shards), ("commits", 0):
-                claim.hsetnx(self._head, name, str(first))
-            claim.hset(self._head, "epoch", self._epoch)
-            claim.hmget(self._head, ["shards", "commits", "progress", "snapshot", "spare"])
-            claim.zrange(self._journal, 0, -1)
-            claim.hvals(self._episodes)
-            (
-                *_,
-                (shards, commits, progress, latest, spare),
-                steps,
-                alerts,
-            ) = await claim.execute()
+                asked.hsetnx(self._head, name, str(first))
+            if epoch:
+                asked.hset(self._head, "epoch", epoch)
+            asked.hmget(self._head, ["shards", "commits", "progress", "snapshot", "spare"])
+            asked.zrange(self._journal, 0, -1)
+            asked.hvals(self._episodes)
+            *_, (shards, commits, progress, latest, spare), steps, alerts = await asked.execute()
         if int(shards) != self._shards:
             raise GridwardenError(
                 f"{self._tag} was stored as one of {int(shards)} shards, not of {self._shards}. "
@@ -180,7 +184,8 @@ class ShardStore:
             Progress.model_validate_json(progress or "{}"),
             [self._latest, self._spare] if spare else [self._latest],
             {int(index): json.loads(step) for index, step in (s.split(b" ", 1) for s in steps)},
-            [Alert.model_validate_json(alert) for alert in alerts],
+            [Alert.model_validate_json(alert) for alert in sorted(alerts)],
+            self.commits,
         )
 
     async def commit(
