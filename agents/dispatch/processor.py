@@ -39,6 +39,7 @@ from gridwarden.grid.state import State
 from gridwarden.models.bundle import Bundle
 from gridwarden.streams.topics import LABELS, SAMPLES
 
+MOST_GRIDS = 1000
 _KEPT_CHANGES = 512
 _KEPT_COMMANDS = 4096
 _SAMPLES = SAMPLES["dispatch"].name
@@ -167,6 +168,8 @@ class DispatchProcessor(Processor):
             desk.next_end = 0
 
     def _change(self, change: GridChange, outcome: _Outcome) -> None:
+        if change.grid_id not in self._memory.desks and len(self._memory.desks) >= MOST_GRIDS:
+            raise InputError(f"there is room for {MOST_GRIDS:,} grids")
         desk = self._memory.desks.get(change.grid_id) or Desk()
         desk.history.add(change)
         self._memory.desks[change.grid_id] = desk

@@ -4,30 +4,45 @@ import os
 import secrets
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import AwareDatetime, BaseModel, ValidationError
+from pydantic import AwareDatetime, BaseModel, Field, FiniteFloat, ValidationError
 from redis.asyncio import Redis
 
 from gridwarden.events.errors import GridwardenError, InputError
 from gridwarden.streams.store import snapshots
-from gridwarden.streams.store.shards import FORMAT_VERSION, check_format
+from gridwarden.streams.store.shards import FORMAT_VERSION, Progress, check_format
 from gridwarden.streams.store.status import read_status
 
 _INDEX = "backup.json"
 _HASHES = "head", "episodes", "views"
 _ATTEMPTS = 5
-_UNREADABLE = zipfile.BadZipFile, zlib.error, EOFError, KeyError, NotImplementedError, RuntimeError
+_PIECE_BYTES = 2**20
+MOST_JSON_BYTES = 2**30
+"""Of one shard's open episodes, views and journal together."""
+_UNREADABLE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    snapshots.DamagedSnapshotError,
+    EOFError,
+    KeyError,
+    OSError,
+    RuntimeError,
+    ValueError,
+)
 
 
 class Index(BaseModel):
     format: int = FORMAT_VERSION
     prefix: str
     time: AwareDatetime
-    shards: list[str]
+    shards: list[Annotated[str, Field(pattern=r"^[a-z-]+:[0-9]+$")]]
     """As `JOB:NUMBER`."""
 
 
@@ -35,7 +50,7 @@ class _Shard(BaseModel):
     head: dict[str, str]
     episodes: dict[str, str]
     views: dict[str, str]
-    journal: list[tuple[str, float]]
+    journal: list[tuple[str, FiniteFloat]]
     outbox: list[str]
 
     @property
@@ -96,35 +111,68 @@ async def back_up(redis: Redis, prefix: str, path: Path) -> Index:
     return index
 
 
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except _UNREADABLE as error:
+        cause = "its contents are foreign" if isinstance(error, ValidationError) else error
+        raise InputError(f"{path} is not a whole backup: {cause}") from None
+
+
+def _pieces(archive: zipfile.ZipFile, name: str, most_bytes: int) -> Iterator[bytes]:
+    member = archive.getinfo(name)
+    # zipfile stops at a member's declared size, but unpacks only deflate step by step.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise zipfile.BadZipFile(f"{name} has a compression that backups do not use")
+    if member.file_size > most_bytes:
+        raise zipfile.BadZipFile(f"{name} unpacks to over {most_bytes:,} bytes")
+    with archive.open(member) as file:
+        yield from iter(partial(file.read, _PIECE_BYTES), b"")
+
+
+def _checked_shard(archive: zipfile.ZipFile, number: int) -> _Shard:
+    text = b"".join(_pieces(archive, f"{number}.json", MOST_JSON_BYTES))
+    shard = _Shard.model_validate_json(text)
+    Progress.model_validate_json(shard.head.get("progress", "{}"))
+    if not all(shard.head[name].isdecimal() for name in ("format", "shards", "commits")):
+        raise ValueError(f"the head of {number}.json is wrong")
+    if manifest := shard.manifest:
+        missing, checksum = snapshots.stated_bytes(manifest), manifest.first_checksum()
+        for piece in _pieces(archive, f"{number}.snapshot", missing):
+            missing, checksum = missing - len(piece), zlib.crc32(piece, checksum)
+        if missing or checksum != manifest.checksum:
+            raise ValueError(f"{number}.snapshot is damaged")
+    return shard
+
+
 async def restore(redis: Redis, prefix: str, path: Path, *, replace: bool = False) -> Index:
     """The whole file is checked before anything in Redis changes."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            index = Index.model_validate_json(archive.read(_INDEX))
+    with ExitStack() as stack:
+        with _reading(path):
+            archive = stack.enter_context(zipfile.ZipFile(path))
+            index = Index.model_validate_json(b"".join(_pieces(archive, _INDEX, _PIECE_BYTES)))
             check_format(index.format, f"{path} is a backup")
-            if damaged := archive.testzip():
-                raise zipfile.BadZipFile(f"{damaged} is damaged")
             if index.prefix != prefix:
                 raise InputError(f"{path} is of the prefix {index.prefix}, not {prefix}")
-            texts = (archive.read(f"{number}.json") for number in range(len(index.shards)))
-            shards = list(map(_Shard.model_validate_json, texts))
-            if (await read_status(redis, prefix)).workers:
-                raise GridwardenError("stop the workers before restoring, and start them after")
-            if (present := await _stored(redis, prefix)) and not replace:
-                raise GridwardenError("Redis already holds state; --replace overwrites it")
-            for name in set(present) - set(index.shards):
-                await _write_shard(redis, f"{{{prefix}:{name}}}", None, {})
-            for number, (name, shard) in enumerate(zip(index.shards, shards, strict=True)):
-                arrays = snapshots.allocate(shard.manifest) if shard.manifest else {}
+            shards = [_checked_shard(archive, number) for number in range(len(index.shards))]
+        if (await read_status(redis, prefix)).workers:
+            raise GridwardenError("stop the workers before restoring, and start them after")
+        if (present := await _stored(redis, prefix)) and not replace:
+            raise GridwardenError("Redis already holds state; --replace overwrites it")
+        for name in set(present) - set(index.shards):
+            await _write_shard(redis, f"{{{prefix}:{name}}}", None, {})
+        for number, (name, shard) in enumerate(zip(index.shards, shards, strict=True)):
+            arrays = snapshots.allocate(shard.manifest) if shard.manifest else {}
+            if arrays:
                 with archive.open(f"{number}.snapshot") as snapshot:
                     for chunk in snapshots.chunks(arrays):
                         chunk[:] = snapshot.read(len(chunk))
-                await _write_shard(redis, f"{{{prefix}:{name}}}", shard, arrays)
-    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except (*_UNREADABLE, ValidationError) as error:
-        cause = "its contents are foreign" if isinstance(error, ValidationError) else error
-        raise InputError(f"{path} is not a whole backup: {cause}") from None
+            await _write_shard(redis, f"{{{prefix}:{name}}}", shard, arrays)
     return index
 
 
