@@ -105,9 +105,9 @@ def _curves(axes: Axes, recoveries: Sequence[Recovery], unit: str) -> None:
     x = np.arange(max(getattr(each.adapting[-1], unit) for each in recoveries) + 1)
     means = {name: np.mean([f1(_ends(each)[name]) for each in recoveries]) for name in _STYLES}
     for name in ("Before", "Frozen", "Retrained"):
-        axes.axhline(means[name], color=_STYLES[name][0], label=name)
+        axes.axhline(float(means[name]), color=_STYLES[name][0], label=name)
     goal = means["Frozen"] + GOAL * (means["Before"] - means["Frozen"])
-    axes.axhline(goal, color="grey", linestyle=":", label=f"{GOAL:.0%} of the loss")
+    axes.axhline(float(goal), color="grey", linestyle=":", label=f"{GOAL:.0%} of the loss")
     for name, run in _RUNS.items():
         curves, runs = [], [getattr(each, run) for each in recoveries]
         reach = x[: max(getattr(points[-1], unit) for points in runs) + 1]
