@@ -29,7 +29,9 @@ def faults(count, seed=0, coast=True):
 @cache
 def starter(version="first", seed=100, coast=False):
     model = BICNaiveBayes().fit(*faults(200, seed, coast))
-    return Bundle.from_estimator(model, task="cause", name="cause", version=version)
+    return Bundle.from_estimator(
+        model, task="cause", name="cause", version=version, card={"starter": True}
+    )
 
 
 def at(minutes):

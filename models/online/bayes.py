@@ -20,6 +20,7 @@ _CORRECTION_ROUNDS = 10
 # The share of a class's counts that one round may add, if every example of the class is wrong.
 _CORRECTION_STEP = 0.02
 _LATEST = 32
+_AMPLE_ROWS = 10_000
 
 
 class BayesStudent(Student):
@@ -38,7 +39,8 @@ class BayesStudent(Student):
         # Plain counts would only wear down tables that were fitted to tell the classes apart.
         if _continues(base, examples) and (self._sampled or _counts_per_row(base) > 1):
             proposals["errors counted again"] = self._corrected(base, examples)
-        if not self._sampled and (refit := self._refitted(base, examples)):
+        may_refit = not self._sampled and _outweigh(examples, base)
+        if may_refit and (refit := self._refitted(base, examples)):
             proposals["refitted on its labels"] = refit
         return proposals
 
@@ -126,6 +128,21 @@ def _now(examples: Examples) -> int:
 
 def _continues(base: Bundle, examples: Examples) -> bool:
     return isinstance(base.scorer, Counts) and base.classes == examples.classes
+
+
+def _outweigh(examples: Examples, base: Bundle) -> bool:
+    """Whether they may replace what the base knows of this utility.
+
+    A model of one winter's faults wins a trial in that winter, and is lost in the spring.
+    """
+    scorer = base.scorer
+    if (
+        base.card.get("starter")
+        or base.classes != examples.classes
+        or not isinstance(scorer, Counts)
+    ):
+        return True
+    return len(examples) >= min(scorer.class_counts.sum() / _counts_per_row(base), _AMPLE_ROWS)
 
 
 def _counts_per_row(base: Bundle) -> float:

@@ -61,6 +61,11 @@ def test_reselection_takes_up_a_dropped_feature():
     assert proposals["counts added"].card["features_used"] == ["wind", "shore"]
 
 
+def test_a_few_labels_do_not_replace_a_utilitys_own_model():
+    base = bundled(BICNaiveBayes().fit(*faults(500)))
+    assert list(BayesStudent().propose(base, examples(base, *faults(400, 1)))) == ["counts added"]
+
+
 def test_a_label_weighs_as_much_as_a_training_row_of_the_shipped_cause_model():
     base = load_pretrained("cause")
     blank = {each.name: [None] for each in base.features}
