@@ -9,6 +9,7 @@ from gridwarden.agents.live.layout import Layout
 from gridwarden.agents.live.notices import loss, notice
 from gridwarden.agents.live.serving import Serving
 from gridwarden.agents.live.shard import Shard
+from gridwarden.agents.live.turns import Turns
 from gridwarden.events.outputs import Alert
 from gridwarden.streams.codecs import Record
 from gridwarden.streams.outages import log
@@ -27,6 +28,7 @@ class Recovery:
     source: Source
     store: ShardStore
     serving: Serving
+    turns: Turns
     notices: list[Alert] = field(default_factory=list)
     snapshot_bytes: int = 0
     must_save: bool = False
@@ -137,7 +139,8 @@ class Recovery:
                 async for records in self.source.reread(part, *details[2:]):
                     rest: Sequence[Record] = records
                     while rest:
-                        rest = self.shard.read(part, rest)
+                        async with self.turns.take():
+                            rest = self.shard.read(part, rest)
                         self.shard.take_effects()
                         await asyncio.sleep(0)  # leases must be renewed meanwhile
                 continue

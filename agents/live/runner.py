@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -27,6 +27,7 @@ from gridwarden.agents.live.serving import Serving
 from gridwarden.agents.live.shard import Effects, Shard
 from gridwarden.agents.live.slow_jobs import Pools, SlowJobs
 from gridwarden.agents.live.tally import Tally
+from gridwarden.agents.live.turns import Turns
 from gridwarden.events.outputs import Alert
 from gridwarden.streams import sink
 from gridwarden.streams.cluster import Cluster
@@ -67,6 +68,7 @@ class Shared:
     """A snapshot is a copy of a shard's memory, so a worker holds one at a time."""
     rereading: dict[str, float]
     """By shard, the seconds that rebuilding it from its snapshot would take."""
+    turns: Turns
 
 
 Decide = Callable[[Callable[[], None]], Awaitable[None]]
@@ -110,7 +112,7 @@ class Runner:
         self._shown: dict[Log, int] = {}
         self._losses: list[Alert] = []
         self._started = time.monotonic()
-        self.serving = False
+        self.serving, self.glimpse = False, self._shard.processor.glimpse
 
     async def run(self, stop: asyncio.Event, granted: asyncio.Event, failures: int = 0) -> None:
         """Until `stop`, and then leave a snapshot. After `failures`, look for what caused them.
@@ -144,11 +146,17 @@ class Runner:
         return self._tally.status
 
     async def _load(self, granted: asyncio.Event) -> tuple[Stored, Recovery]:
-        early, store = not granted.is_set(), self._store
+        early, store, shared = not granted.is_set(), self._store, self._shared
         stored = await (store.peek() if early else self._claim())
         as_found = deepcopy(stored) if early else None
         recovery = Recovery(
-            self._layout, self._number, self._shard, self._source, store, self._shared.serving
+            self._layout,
+            self._number,
+            self._shard,
+            self._source,
+            store,
+            shared.serving,
+            shared.turns,
         )
         self._journal = await recovery.run(stored)
         self._unsaved.saved(recovery.snapshot_bytes)
@@ -201,13 +209,13 @@ class Runner:
                 break
             adoptions, steps = self._adoptions(), []
             if fetched or adoptions:
-                await self._decide(partial(self._read, fetched, adoptions))
+                await self._work(partial(self._read, fetched, adoptions))
             for ask, task in coming.items():
                 if task.done() and self._source.has_read(task.result().ends):
                     steps += self._steps(task.result())
                     coming[ask] = tasks.create_task(ask())
             if steps := steps + self._other_steps():
-                await self._decide(partial(self._step, steps))
+                await self._work(partial(self._step, steps))
             if (news := self._news()) or fetched or adoptions or steps:
                 effects = self._shard.take_effects()
                 effects.outputs += news
@@ -221,6 +229,10 @@ class Runner:
                 self._unsaved.insist()
         for task in coming.values():
             task.cancel()
+
+    async def _work(self, work: Callable[[], None]) -> None:
+        async with self._shared.turns.take() if self._layout.job.sharded else nullcontext():
+            await self._decide(work)
 
     async def _next_round(self) -> Round:
         coming = await self._rounds.next()

@@ -19,11 +19,13 @@ from gridwarden.agents.live.layout import Layout, followed_by, topics_of
 from gridwarden.agents.live.runner import Decide, Runner, Shared
 from gridwarden.agents.live.serving import Serving
 from gridwarden.agents.live.slow_jobs import Pools
+from gridwarden.agents.live.turns import Turns
 from gridwarden.events.errors import GridwardenError, UnreachableError
 from gridwarden.streams.cluster import Cluster
 from gridwarden.streams.outages import Outage, log
 from gridwarden.streams.settings import Settings
 from gridwarden.streams.source import RewoundError
+from gridwarden.streams.store import glimpses
 from gridwarden.streams.store.connection import address, connect
 from gridwarden.streams.store.leases import Leases
 from gridwarden.streams.store.shards import FencedError, stored_head
@@ -62,7 +64,7 @@ class Supervisor(mode.Service):
         self._redis_outage = Outage(f"Redis at {address(redis)}")
         serving = Serving(settings, redis, jobs)
         self._shared = Shared(
-            settings, redis, Cluster(settings), serving, Pools(), asyncio.Lock(), {}
+            settings, redis, Cluster(settings), serving, Pools(), asyncio.Lock(), {}, Turns()
         )
         self._leases = Leases(redis, settings.prefix, settings.lease)
         everything = not settings.streams or "alerts" in settings.streams
@@ -184,6 +186,7 @@ class Supervisor(mode.Service):
                 self._keep_running(set() if self._stopping else mine)
                 runners = [leased.runner for leased in self._running.values() if leased.runner]
                 await write_status(redis, prefix, [r.status() for r in runners if r.serving])
+                await glimpses.answer(redis, prefix, (r.glimpse for r in runners if r.serving))
             except (RedisError, OSError) as error:
                 self._redis_outage.failed(error)
             else:

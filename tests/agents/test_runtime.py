@@ -14,7 +14,7 @@ from gridwarden.cli.stack import local_redis
 from gridwarden.streams import logs
 from gridwarden.streams.settings import Settings
 from gridwarden.streams.store.connection import connect
-from gridwarden.streams.store.leases import Leases
+from gridwarden.streams.store.leases import Leases, workers_key
 from gridwarden.streams.store.status import ShardStatus, Status
 from tests.builders import meter_processor, simulated
 
@@ -88,6 +88,29 @@ def test_shards_are_shared_among_the_workers_that_offer_their_job():
     assert "dispatch:0" in shares[0]
     assert sorted(len(each - {"dispatch:0"}) for each in shares) == [2, 3, 3]
     assert len(set().union(*shares)) == 9
+
+
+def test_a_silent_workers_shards_go_to_those_who_were_told_to_load_them():
+    async def inherit(url):
+        async with connect(Settings(redis=url)) as redis:
+            silent, *heirs = (Leases(redis, "p", 60) for _ in range(3))
+            everything = await silent.renew({"meters": 5}, [])
+            ((name, expiry),) = await redis.zrange(workers_key("p"), 0, -1, withscores=True)
+
+            async def renew(order):
+                return {heir: await heir.renew({"meters": 5}, []) for heir in order}
+
+            await renew(heirs)
+            assert not any(heir.inherited for heir in heirs)
+            await redis.zadd(workers_key("p"), {name: expiry - 10_000})
+            assert not any((await renew(heirs)).values())
+            told = {heir: heir.inherited for heir in heirs}
+            assert sorted(shard for each in told.values() for shard in each) == sorted(everything)
+            await redis.zadd(workers_key("p"), {name: 0})
+            assert await renew(reversed(heirs)) == told
+
+    with local_redis() as url:
+        asyncio.run(inherit(url))
 
 
 @pytest.mark.parametrize("terminal", [False, True])
