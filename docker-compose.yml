@@ -51,7 +51,7 @@ services:
     stop_grace_period: 1m
     healthcheck:
       <<: *often
-      test: [CMD, /opt/kafka/bin/kafka-cluster.sh, cluster-id, --bootstrap-server, "kafka:19092"]
+      test: [CMD, /opt/kafka/bin/kafka-broker-api-versions.sh, --bootstrap-server, "kafka:19092"]
 
   redis:
     <<: *service
