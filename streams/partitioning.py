@@ -1,7 +1,10 @@
 """Which partition or shard an id belongs to: the one that Kafka's Java client would choose."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numba import njit
 
 from gridwarden.events.columns import text_buffers
@@ -33,3 +36,15 @@ def _murmur2_modulo(offsets: np.ndarray, text: np.ndarray, count: int) -> np.nda
 
 def partitions_of(ids: pa.Array | pa.ChunkedArray, count: int) -> np.ndarray:
     return _murmur2_modulo(*text_buffers(ids), count)
+
+
+def evident_partitions(values: Sequence[bytes], key: str, count: int) -> np.ndarray:
+    """Of JSON records, without decoding them: the partition that each has if it is valid, or -1.
+
+    A valid one has the field `key`. With no escapes and one mention of it, that is the field.
+    """
+    texts = pa.array(values, pa.binary())
+    found = pc.extract_regex(texts, rf'"{key}": ?"(?P<id>[ !#-~]*)"')
+    once = pc.equal(pc.count_substring_regex(texts, rf"{key}|\\"), 1)
+    evident = pc.and_(found.is_valid(), once).to_numpy(zero_copy_only=False)
+    return np.where(evident, partitions_of(found.field("id").cast(pa.string()), count), -1)

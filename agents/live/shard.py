@@ -19,13 +19,13 @@ from gridwarden.events.adoptions import MOST_HELD, Adoption
 from gridwarden.events.base import Event
 from gridwarden.events.columns import Rejection
 from gridwarden.events.errors import InputError
-from gridwarden.events.outputs import Output
+from gridwarden.events.outputs import DeadLetter, Output
 from gridwarden.models.bundle import Bundle
 from gridwarden.streams.codecs import Record
 from gridwarden.streams.codecs.decoding import PORTION_BYTES, PORTION_ROWS, Decoded, decode
 from gridwarden.streams.codecs.origins import POSITION, ROW_BITS, SENT, dead_letters
 from gridwarden.streams.outages import log
-from gridwarden.streams.partitioning import partitions_of
+from gridwarden.streams.partitioning import evident_partitions, partitions_of
 from gridwarden.streams.source import Log, log_name
 from gridwarden.streams.topics import Stream
 
@@ -78,19 +78,16 @@ class Shard:
             return self._read_inbox(records)
         rest: Sequence[Record] = ()
         for stream in self._layout.streams_of(source.topic) if records else ():
+            if stream.change_types:
+                self._read_changes(stream, source, records)
+                continue
             decoded = decode(stream, source, records, whole=False)
             rest = decoded.rest
-            # Every shard reads every change, and one of them answers for it.
-            if self._layout.is_first_reader(stream) and not (stream.change_types and self._number):
-                self.effects.outputs += decoded.dead_letters
-                self.effects.events[stream.name] += len(decoded.table) + len(decoded.dead_letters)
-            shards = self._shards_of(stream, decoded.table)
-            if stream.change_types:
-                self._process_decoded(stream.name, decoded, shards == self._number)
-            elif self._layout.job.follows:
-                self._process_traced({stream.name: decoded.traced(np.arange(len(shards)))})
+            self._answer_for(stream, len(decoded.table), decoded.dead_letters)
+            if self._layout.job.follows:
+                self._process_traced({stream.name: decoded.traced(np.arange(len(decoded.table)))})
             else:
-                self._route(stream, decoded, shards)
+                self._route(stream, decoded, self._shards_of(stream, decoded.table))
         return rest
 
     def release(self, arrived_before: int, sent_before: int) -> None:
@@ -147,6 +144,26 @@ class Shard:
         stored = Notes.model_validate_json(state["shard"].tobytes())
         self.notes = stored.model_copy(update={"adopted": self.notes.adopted})
         return stored.adopted
+
+    def _read_changes(self, stream: Stream, source: Log, records: Sequence[Record]) -> None:
+        """Every shard reads every change, but decodes only those that may be its own."""
+        owners = np.zeros(len(records), np.int32)
+        if self._layout.shards > 1 and stream.key:
+            values = [record.value or b"" for record in records]
+            owners = evident_partitions(values, stream.key, self._layout.shards)
+        chosen = np.flatnonzero((owners == self._number) | (owners < 0)).tolist()
+        decoded = decode(stream, source, [records[i] for i in chosen])
+        own = self._shards_of(stream, decoded.table) == self._number
+        # The first shard answers for what is neither valid nor evidently another's.
+        unclear = {records[i].offset for i in np.flatnonzero(owners < 0) if self._number}
+        letters = [letter for letter in decoded.dead_letters if letter.offset not in unclear]
+        self._answer_for(stream, int(own.sum()), letters)
+        self._process_decoded(stream.name, decoded, own)
+
+    def _answer_for(self, stream: Stream, events: int, letters: Sequence[DeadLetter]) -> None:
+        if self._layout.is_first_reader(stream):
+            self.effects.outputs += letters
+            self.effects.events[stream.name] += events + len(letters)
 
     def _shards_of(self, stream: Stream, table: pa.Table) -> np.ndarray:
         if self._layout.shards == 1:

@@ -27,14 +27,16 @@ def origins(
     distinct, which = np.unique(places >> ROW_BITS, return_inverse=True)
     sources = [records[i] for i in distinct.tolist()]
     offsets = np.array([record.offset for record in sources], np.int64)
-    values = pa.array([record.value or b"" for record in sources], pa.binary())
-    row = places & ROW_MASK
+    row, whole = places & ROW_MASK, np.zeros(len(sources), bool)
+    whole[which[row == 0]] = True
+    # `take` reserves the mean length for each row, even a null one, so Arrow records stay out.
+    kept = (record.value or b"" if own else b"" for record, own in zip(sources, whole, strict=True))
     columns = {
         TOPIC: pa.repeat(log[0], len(places)),
         PARTITION: np.full(len(places), log[1], np.int32),
         POSITION: offsets[which] << ROW_BITS | row,
         SENT: np.array([record.timestamp or 0 for record in sources], np.int64)[which],
-        BYTES: values.take(pa.array(which, mask=row > 0)),
+        BYTES: pa.array(kept, pa.binary()).take(pa.array(which, mask=row > 0)),
     }
     if rows is None:
         return pa.table(columns)

@@ -11,6 +11,7 @@ from gridwarden.events.columns import check_rows, to_table
 from gridwarden.streams.codecs import arrow_records
 from gridwarden.streams.codecs.decoding import decode
 from gridwarden.streams.codecs.origins import ROW_BITS
+from gridwarden.streams.source import Log
 from gridwarden.streams.topics import READINGS, STREAMS, stream_of_change
 from tests.builders import as_json, reading, table
 from tests.fuzz.mutation import damaged_bytes, damaged_document, tries
@@ -63,6 +64,21 @@ def test_json_is_read_exactly_as_its_model_reads_it(rng, name):
         assert repr(decoded.table.to_pylist()) == repr(to_table(stream.model, events).to_pylist())
         assert len(decoded.dead_letters) == len(own) - len(events)
         assert all(letter.model_dump_json() for letter in decoded.dead_letters)
+
+
+def test_each_registration_is_taken_or_refused_by_one_shard(rng):
+    shards, log = [meter_shard(0), meter_shard(1)], Log("p.topology", 0)
+    changes = [EXAMPLES["topology"] | {"meter_id": f"M-{n}"} for n in tries(300)]
+    values = [json.dumps(change).encode() for change in changes]
+    values += [damaged_bytes(rng, value) for value in values]
+    values += [value[:-1] + b', "meter_id": "X%d"}' % n for n, value in enumerate(values[:9])]
+    values += [value[:-1] + b', "meter\\u005fid": "Y%d"}' % n for n, value in enumerate(values[:9])]
+    expected = decode(STREAMS["topology"], log, records(*values))
+    for shard in shards:
+        shard.read(log, records(*values))
+    letters = [letter for shard in shards for letter in shard.effects.outputs]
+    assert sorted(letters, key=lambda letter: letter.offset) == expected.dead_letters
+    assert sum(shard.effects.events["topology"] for shard in shards) == len(values)
 
 
 def arrow_forms():
