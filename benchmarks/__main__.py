@@ -5,7 +5,16 @@ import os
 import subprocess
 import sys
 
-BENCHMARKS = ("meters", "streams", "models", "dispatch", "console", "files", "incidents")
+BENCHMARKS = (
+    "meters",
+    "streams",
+    "models",
+    "dispatch",
+    "console",
+    "files",
+    "incidents",
+    "operations",
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
