@@ -1,5 +1,6 @@
 """How many meters are registered behind each transformer, feeder and region."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from gridwarden.agents.episodes import Codec
 from gridwarden.agents.subjects import Subjects
+from gridwarden.events.columns import microseconds
 
 
 class Place(NamedTuple):
@@ -24,15 +26,23 @@ class Place(NamedTuple):
 
 
 _PLACES = Codec(list[Place])
+# `place` has only the names that the change gives.
+_CHANGE = np.dtype([("time", "i8"), ("meter", "i4"), ("place", "i4")])
+_REMOVED, _NEVER = -1, 2**63 - 1
 
 
 class Census:
-    """It follows the latest registration. Alerts say themselves where their meter then was."""
+    """A change with a time waits for an alert of that time or later.
+
+    Alerts say themselves where their meter then was.
+    """
 
     def __init__(self) -> None:
         self.meters = Subjects(place=np.dtype("i4"), case=np.dtype("i4"))
         """`case` is the last that counted the meter, so that none counts it twice."""
         self._dumped: np.ndarray | None = None
+        self._waiting = [np.empty(0, _CHANGE)]
+        self.next_change = _NEVER
         self._reset([Place()])
 
     def number_of(self, place: tuple[str, str, str]) -> int:
@@ -44,17 +54,34 @@ class Census:
         return number
 
     def register(self, changes: pa.Table) -> None:
-        rows = self.meters.rows(changes["meter_id"]).tolist()
-        numbers, moved = self.meters["place"], Counter[int]()
-        given = (changes[name].to_pylist() for name in (*Place._fields, "removed"))
-        for row, transformer, feeder, region, removed in zip(rows, *given, strict=True):
-            old = numbers.item(row)
-            was = self.places[old]
-            now = transformer or was.transformer, feeder or was.feeder, region or was.region
-            numbers[row] = new = 0 if removed else self.number_of(now)
-            moved[old] -= 1
-            moved[new] += 1
-        self._count(moved)
+        named = (changes[name].fill_null("").to_pylist() for name in Place._fields)
+        given = np.empty(len(changes), _CHANGE)
+        given["time"] = microseconds(changes["time"].cast(pa.int64()).fill_null(0))
+        given["meter"] = self.meters.rows(changes["meter_id"])
+        given["place"] = list(map(self.number_of, zip(*named, strict=True)))
+        given["place"][changes["removed"].fill_null(False).to_numpy()] = _REMOVED
+        self._apply(given[given["time"] == 0])
+        if len(dated := given[given["time"] > 0]):
+            self._waiting.append(dated)
+            self.next_change = min(self.next_change, int(dated["time"].min()))
+
+    def advance(self, time: int) -> None:
+        """Apply the changes up to an event time."""
+        waiting = self._in_order()
+        due = bisect_right(waiting["time"], time)
+        self._apply(waiting[:due])
+        self._await(waiting[due:])
+
+    def forget_meters(self, needed: np.ndarray) -> np.ndarray:
+        """Drop those that are not registered, about to be, or among `needed`; gives their rows."""
+        known, waiting = self.meters["place"] > 0, self._in_order()
+        known[needed] = known[waiting["meter"]] = True
+        if 10 * np.count_nonzero(known) >= 9 * len(known):
+            return needed
+        self.meters.keep(known)
+        rows = np.cumsum(known) - 1
+        waiting["meter"] = rows[waiting["meter"]]
+        return rows[needed]
 
     def behind_transformer(self, circuit: str, transformer: str) -> int:
         return self._by_circuit.get(circuit, {}).get(transformer, 0)
@@ -68,12 +95,49 @@ class Census:
     def state(self) -> dict[str, np.ndarray]:
         if self._dumped is None:
             self._dumped = _PLACES.dump(self.places)
-        return self.meters.state() | {"places": self._dumped}
+        return self.meters.state() | {"places": self._dumped, "waiting": self._in_order()}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         self.meters.restore(state)
         self._reset(_PLACES.load(state["places"]))
         self._count(dict(enumerate(np.bincount(self.meters["place"]).tolist())))
+        self._await(state["waiting"].view(_CHANGE))
+
+    def _await(self, changes: np.ndarray) -> None:
+        self._waiting = [changes]
+        self.next_change = int(changes["time"][0]) if len(changes) else _NEVER
+
+    def _in_order(self) -> np.ndarray:
+        """The first part is always sorted."""
+        if len(self._waiting) > 1:
+            changes = np.concatenate(self._waiting)
+            self._await(changes[changes["time"].argsort(kind="stable")])
+        return self._waiting[0]
+
+    def _apply(self, changes: np.ndarray) -> None:
+        """In rounds of one change for each meter, and once for all that make the same move."""
+        numbers, moved = self.meters["place"], Counter[int]()
+        while len(changes):
+            rows, firsts = np.unique(changes["meter"], return_index=True)
+            pairs = numbers[rows].astype(np.int64) << 32 | changes["place"][firsts] - _REMOVED
+            moves, which, counts = np.unique(pairs, return_inverse=True, return_counts=True)
+            reached = []
+            for move, count in zip(moves.tolist(), counts.tolist(), strict=True):
+                old, given = divmod(move, 1 << 32)
+                reached.append(self._moved_to(old, given + _REMOVED))
+                moved[old] -= count
+                moved[reached[-1]] += count
+            numbers[rows] = np.array(reached)[which]
+            changes = np.delete(changes, firsts)
+        self._count(moved)
+
+    def _moved_to(self, old: int, given: int) -> int:
+        if given == _REMOVED:
+            return 0
+        was, (transformer, feeder, region) = self.places[old], self.places[given]
+        return self.number_of(
+            (transformer or was.transformer, feeder or was.feeder, region or was.region)
+        )
 
     def _reset(self, places: list[Place]) -> None:
         self.places = places

@@ -1,5 +1,6 @@
 """A case as an operator reads it: where, what, how urgent."""
 
+from operator import itemgetter
 from typing import Any
 
 from gridwarden.agents.incidents.cases import UPSTREAM, UPSTREAM_KINDS, Case, Extent
@@ -104,7 +105,7 @@ def described(case: Case, census: Census) -> dict[str, Any]:
     }
     if told and not case.kinds:
         fields["still_affected"] = told.still_affected
-    return fields | {"title": _title(case, kind, kinds, location, affected)}
+    return fields | {"title": _title(case, fields, census)}
 
 
 def _examples(case: Case) -> list[Example]:
@@ -165,9 +166,12 @@ def _claims(case: Case, kind: str, location: Location) -> list[Claim]:
     ]
 
 
-def _title(case: Case, kind: str, kinds: dict[str, int], location: Location, affected: int) -> str:
+def _title(case: Case, fields: dict[str, Any], census: Census) -> str:
+    kind, location, affected, subjects = itemgetter("kind", "location", "affected", "subjects")(
+        fields
+    )
     what = _KIND_WORDS.get(kind) or kind[:1].upper() + kind[1:].replace("_", " ")
-    if case.source == "fault" and (len(kinds) > 1 or case.overflow):
+    if case.source == "fault" and (len(fields["kinds"]) > 1 or case.overflow):
         what = "Faults"
     elif case.source == "fault" and kind != "uncertain":
         what = f"Fault ({kind})"
@@ -177,10 +181,19 @@ def _title(case: Case, kind: str, kinds: dict[str, int], location: Location, aff
     if location.level == "many":
         if case.source == "meter" and not location.name:
             count += " with no registered " + ("region" if case.place.circuit else "place")
+        elif case.source != "meter" and not case.overflow:
+            others = f"{affected - 1:,} more" if affected > 2 else subjects[-1]
+            where = " in" if _LEVELS[case.source] == "region" else ":"
+            return f"{what}{where} {subjects[0]} and {others}"
         return f"{what}: {count}" + (f" in {location.name}" if location.name else "")
     where = f" {_WHERE[location.level]}" if location.level in _WHERE else ":"
     if case.source != "meter" or location.level == "meter":
         return f"{what}{where} {location.name}"
+    hit = sorted(case.parts.get(case.place.circuit, ()))
+    if location.level == "feeder" and len(hit) == 2 and affected == case.affected:
+        extent = Extent.of(case.parts, census)
+        if extent.hit == extent.branches and not extent.is_broad:
+            return f"{what} at transformers {' and '.join(hit)}: {count}"
     if location.meters and affected < location.meters:
         count = f"{affected:,} of {location.meters:,} meters"
     return f"{what}{where} {location.name}: {count}"

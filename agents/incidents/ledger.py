@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from gridwarden.agents.incidents.census import Census
 from gridwarden.agents.subjects import Subjects
 
 UNSEEN, RAISED, OVER = range(3)
@@ -26,18 +27,13 @@ class Ledger:
     def rows_of(self, cases: Collection[int]) -> np.ndarray:
         return np.flatnonzero(np.isin(self.episodes["case"], list(cases), kind="sort"))
 
-    def forget_oldest(self, meters: Subjects) -> None:
-        """Also drops the meters that neither a registration nor an episode refers to any more."""
+    def forget_oldest(self, census: Census) -> None:
         over = np.flatnonzero(self.episodes["state"] == OVER)
         if 2 * len(over) >= 3 * KEPT_OVER:
             kept = np.ones(len(self.episodes), bool)
             kept[over[:-KEPT_OVER]] = False
             self.episodes.keep(kept)
-        known = meters["place"] > 0
-        known[self.episodes["meter"]] = True
-        if 10 * np.count_nonzero(known) < 9 * len(known):
-            meters.keep(known)
-            self.episodes["meter"][:] = (np.cumsum(known) - 1)[self.episodes["meter"]]
+        self.episodes["meter"][:] = census.forget_meters(self.episodes["meter"])
 
     def state(self) -> dict[str, np.ndarray]:
         return {f"episode_{name}": array for name, array in self.episodes.state().items()}

@@ -36,9 +36,16 @@ def annunciated(before: Incident, after: Incident) -> Incident:
     wider = _WIDTHS.get(after.location.level, 0) > _WIDTHS.get(before.location.level, 0)
     if wider or PRIORITIES.index(after.priority) > PRIORITIES.index(before.priority):
         return changed(after, acknowledged_by=None, shelved_until=None)
-    if not before.active or (after.overflow and after.affected > before.affected):
+    newcomer = after.overflow and after.affected > before.affected
+    if not before.active or newcomer or _tripped_again(before, after):
         return changed(after, acknowledged_by=None)
     return changed(after)
+
+
+def _tripped_again(before: Incident, after: Incident) -> bool:
+    """Half the meters that were back are out once more, while others had stayed out."""
+    was_back, is_back = (each.affected - each.still_affected for each in (before, after))
+    return after.kind == "supply_loss" and was_back > 1 and 2 * is_back <= was_back
 
 
 def unshelved(incident: Incident) -> Incident:

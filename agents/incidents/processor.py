@@ -146,9 +146,11 @@ class IncidentProcessor(Processor):
             self._memory.alerts = (self._memory.alerts + len(part)) % _ALERTS_BETWEEN_CLEANINGS
             if not self._memory.alerts:
                 self._docket.drop_history()
-                self._ledger.forget_oldest(self._census.meters)
+                self._ledger.forget_oldest(self._census)
 
     def _hear(self, rows: Rows, i: int, now: int) -> None:
+        if rows.times[i] >= self._census.next_change and rows.sources[i] == "meter":
+            self._census.advance(rows.times[i])
         self._grouping.hear(rows, i, now)
         self._wake_at(now + QUIET)
         if rows.sources[i] == "fault" and rows.states[i] != "cleared":

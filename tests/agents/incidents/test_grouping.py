@@ -1,4 +1,5 @@
 import random
+from datetime import timedelta
 
 import pytest
 from hypothesis import given, settings
@@ -11,7 +12,7 @@ from gridwarden.events.columns import to_table
 from gridwarden.events.incidents import Incidents
 from gridwarden.events.outputs import Alert
 from gridwarden.events.topology import MeterChange
-from tests.agents.incidents.room import Room, alert, cleared, meters, out
+from tests.agents.incidents.room import START, Room, alert, cleared, meters, out
 
 FEEDERS = {name: meters(name) for name in ("F1", "F2", "F3", "F4")}
 F1, F2 = FEEDERS["F1"], FEEDERS["F2"]
@@ -133,6 +134,39 @@ def test_counts_follow_meters_that_move_or_are_removed(room):
     assert room.hear(out(F1[2:]))[0].location.meters == 198
 
 
+def test_a_change_counts_from_its_time_in_whatever_order_it_comes(room):
+    def moves(subjects, hours, **change):
+        time = START + timedelta(hours=hours)
+        room.send(
+            "topology", [MeterChange(meter_id=m.meter_id, time=time, **change) for m in subjects]
+        )
+
+    moves(F1[:10], 3, feeder="F1")
+    moves(F1[:20], 1, feeder="F2")
+    moves(F1[20:21], 1, removed=True)
+    moves(meters("new")[:5], 3, feeder="F1")
+    for minute in 0, 120, 240:
+        room.restore(room.snapshot())
+        room.hear(out(F1[40:], minute=minute))
+        room.hear(cleared(out(F1[40:], minute=minute), minute + 5))
+    assert [each.location.meters for each in room.incidents] == [200, 179, 194]
+
+
+def test_two_transformers_at_once_are_named_until_they_are_split(room):
+    (both,) = room.hear(shuffled(out(F1[:40])))
+    assert both.title == "Supply loss at transformers F1-0 and F1-1: 40 meters"
+    assert sorted(each.location.name for each in room.wait(4)) == ["F1-0", "F1-1"]
+
+
+def test_a_second_trip_during_a_staged_restoration_calls_again(room):
+    room.act(room.hear(out(F1))[0], "acknowledge")
+    (trip,) = room.hear(cleared(out(F1[:120]), 5), then=60)
+    assert (trip.state, trip.still_affected) == ("acknowledged", 80)
+    assert room.hear(out(F1[:1], minute=8))[0].state == "acknowledged"
+    (trip,) = room.hear(out(F1[1:120], minute=10))
+    assert (trip.state, trip.still_affected) == ("unacknowledged", 200)
+
+
 def test_an_earlier_fault_on_the_feeder_stays_apart(room):
     room.hear(out(F1[:1], kind="overvoltage"), then=600)
     room.hear(out(F1[1:], minute=10), then=60)
@@ -198,9 +232,9 @@ def test_other_sources(room):
         + out(["T-9"], kind="arcing", source="equipment", severity="medium")
     )
     assert [(incident.title, incident.priority) for incident in room.incidents] == [
-        ("Outage risk: 2 regions", "medium"),
+        ("Outage risk in North and South", "medium"),
         ("Dangerous command: C-7", "critical"),
-        ("Data lost: 2 subjects", "high"),
+        ("Data lost: readings/0 and readings/1", "high"),
         ("Arcing in T-9", "medium"),
     ]
 
