@@ -1,9 +1,26 @@
-"""What incidents need from the verdicts topic, which holds both verdicts and assessments."""
+"""What incidents need from the alerts, and from the topic of verdicts and assessments."""
+
+from typing import Any
 
 from pydantic import AwareDatetime
+from typing_extensions import TypedDict
 
 from gridwarden.events.base import Event
-from gridwarden.events.outputs import ModelVersion
+from gridwarden.events.outputs import Alert, ModelVersion
+
+
+class Gist(TypedDict, total=False):
+    summary: Any
+    transformer: Any
+    feeder: Any
+    region: Any
+    event_id: Any
+
+
+class BriefAlert(Alert):
+    """Without the readings and features in its evidence, which are most of the cost of decoding."""
+
+    evidence: Gist  # type: ignore[assignment]
 
 
 class Opinion(Event):

@@ -12,7 +12,7 @@ from gridwarden.events.base import Event
 from gridwarden.events.dispatch import Command, GridChange
 from gridwarden.events.equipment import EquipmentSample
 from gridwarden.events.errors import InputError
-from gridwarden.events.findings import Finding
+from gridwarden.events.findings import BriefAlert, Finding
 from gridwarden.events.incidents import Action, Incident
 from gridwarden.events.learning import TASKS, Decision, Label, Sample
 from gridwarden.events.meter_events import MeterEvent
@@ -95,7 +95,10 @@ ADOPTIONS = Stream("adoptions", Adoption, None, max_bytes=_LARGE, internal=True)
 _INTERNAL = *SAMPLES.values(), DECISIONS, ACTIONS, ADOPTIONS
 ALL_STREAMS = STREAMS | {each.name: each for each in _INTERNAL}
 ALERTS = {
-    source: Stream(f"alerts.{source}", Alert, "subject", max_bytes=_LARGE) for source in SOURCES
+    source: Stream(
+        f"alerts.{source}", BriefAlert if source == "meter" else Alert, "subject", max_bytes=_LARGE
+    )
+    for source in SOURCES
 }
 INCIDENTS = Stream("incidents", Incident, "id", max_bytes=_LARGE)
 VERDICTS = Stream("verdicts", Finding, "subject", max_bytes=_LARGE)

@@ -9,7 +9,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 from redis.asyncio import Redis
 
 from gridwarden.events.base import Identifier, to_microseconds
-from gridwarden.events.incidents import Incident, IncidentState, circuit_of
+from gridwarden.events.incidents import Incident, IncidentState, Level, circuit_of
 from gridwarden.events.outputs import Alert, DeadLetter, Severity, Source, State
 from gridwarden.streams.settings import Settings
 from gridwarden.streams.store.history_shelves import (
@@ -27,14 +27,14 @@ Item = TypeVar("Item", Alert, Incident, DeadLetter)
 MOST_PER_PAGE = 1000
 AT_ONCE = 250
 """Documents to a script, which keeps Redis from others for a few milliseconds."""
-CAUGHT_UP = "caught up"
-"""Stored among the offsets."""
+CAUGHT_UP, REACHED = "caught up", "reached"
+"""Stored among the offsets. The second is the Kafka timestamp up to which all is stored."""
 # Where no index serves every filter, a page ends after this many times its limit were looked at.
 _MOST_SCANS = 5
 _LONGEST_WAIT = 5
 _BYTES_EACH: dict[Shelf, int] = {"alert": 2_000, "incident": 20_000, "dead_letter": 2_000}
 _LEAST_BYTES = 16 * 2**20
-SHELF_OF: dict[type, Shelf] = {Alert: "alert", Incident: "incident", DeadLetter: "dead_letter"}
+_SHELF_OF: dict[type, Shelf] = {Alert: "alert", Incident: "incident", DeadLetter: "dead_letter"}
 
 
 class Query(BaseModel):
@@ -60,6 +60,7 @@ class AlertQuery(Query):
 class IncidentQuery(Query):
     source: list[Source] = []
     kind: list[Identifier] = []
+    level: list[Level] = Field([], description="That of its location.")
     priority: list[Severity] = []
     state: list[IncidentState] = []
     subject: Identifier | None = Field(None, description="The name of its location.")
@@ -94,7 +95,7 @@ def _class_of(item: Alert | Incident | DeadLetter) -> tuple[str, ...]:
     if isinstance(item, Alert):
         return item.source, item.kind, item.severity, item.state
     if isinstance(item, Incident):
-        return item.source, item.kind, item.priority, item.state
+        return item.source, item.kind, item.location.level, item.priority, item.state
     return item.topic, item.reason
 
 
@@ -162,7 +163,7 @@ class History:
         return await self._page(Alert, query, filters, terms, span, wanted)
 
     async def incidents(self, query: IncidentQuery) -> Page[Incident]:
-        filters = query.source, query.kind, query.priority, query.state
+        filters = query.source, query.kind, query.level, query.priority, query.state
         terms = [(query.subject,)] if query.subject else None
         return await self._page(
             Incident,
@@ -184,7 +185,11 @@ class History:
 
     async def has_all_incidents(self) -> bool:
         """False from a wipe until the incidents topic has been read again."""
-        return CAUGHT_UP in json.loads((await self.shelves.head()).get("offsets", "{}"))
+        return CAUGHT_UP in await self._marks()
+
+    async def reached(self) -> float | None:
+        """In seconds since 1970, the time up to which it has all that was published."""
+        return (await self._marks()).get(REACHED, 0) / 1000 or None
 
     async def dead_letters(self, query: DeadLetterQuery) -> Page[DeadLetter]:
         filters = query.topic, query.reason
@@ -237,7 +242,7 @@ class History:
     async def add(self, items: Sequence[Alert | Incident | DeadLetter]) -> None:
         """Store items as if Kafka had just delivered them."""
         now = int(time.time() * 1000)
-        for model, shelf in SHELF_OF.items():
+        for model, shelf in _SHELF_OF.items():
             own = [item for item in items if type(item) is model]
             for start in range(0, len(own), AT_ONCE):
                 part = own[start : start + AT_ONCE]
@@ -249,8 +254,11 @@ class History:
         oldest = time.time() - self._settings.kept_days * 86_400
         return Bounds(most, max(most * _BYTES_EACH[shelf], _LEAST_BYTES), int(oldest * 1000))
 
+    async def _marks(self) -> dict[str, int]:
+        return json.loads((await self.shelves.head()).get("offsets", "{}"))
+
     async def _one(self, model: type[Item], identity: str) -> Item | None:
-        text = await self.shelves.get(SHELF_OF[model], identity)
+        text = await self.shelves.get(_SHELF_OF[model], identity)
         return model.model_validate_json(text) if text else None
 
     async def _page(
@@ -263,7 +271,7 @@ class History:
         wanted: Callable[[Item], bool],
     ) -> Page[Item]:
         """Without `terms`, those of the classes that fit the filters."""
-        shelf, position = SHELF_OF[model], await self.position()
+        shelf, position = _SHELF_OF[model], await self.position()
         if terms is None:
             terms = [each for each in await self.shelves.classes(shelf) if _fits(each, filters)]
         low, under = map(place_of, span)

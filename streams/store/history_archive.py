@@ -11,14 +11,15 @@ from redis.asyncio import Redis
 
 from gridwarden.events.base import describe
 from gridwarden.events.errors import UnreachableError
+from gridwarden.events.findings import BriefAlert
 from gridwarden.events.incidents import Incident
-from gridwarden.events.outputs import SOURCES, Alert, DeadLetter
+from gridwarden.events.outputs import SOURCES, DeadLetter
 from gridwarden.streams.cluster import Cluster, Topic
 from gridwarden.streams.merging import MergingSource
 from gridwarden.streams.outages import log
 from gridwarden.streams.settings import Settings
 from gridwarden.streams.source import Fetched, Log, RewoundError, log_name
-from gridwarden.streams.store.history import AT_ONCE, CAUGHT_UP, SHELF_OF, History, document_of
+from gridwarden.streams.store.history import AT_ONCE, CAUGHT_UP, REACHED, History, document_of
 from gridwarden.streams.store.history_shelves import SHELVES, Document, Shelf
 from gridwarden.streams.store.shards import FencedError
 from gridwarden.streams.topics import Topics
@@ -41,10 +42,10 @@ class _Archive:
     def __init__(self, settings: Settings, redis: Redis) -> None:
         self._settings, self._history = settings, History(redis, settings)
         self._cluster, self._topics = Cluster(settings), Topics(settings.prefix)
-        self._models: dict[str, type[Alert | Incident | DeadLetter]] = {
-            self._topics.incidents: Incident,
-            self._topics.dead_letters: DeadLetter,
-            **{self._topics.alerts(source): Alert for source in SOURCES},
+        self._models: dict[str, tuple[Shelf, type[BriefAlert | Incident | DeadLetter]]] = {
+            self._topics.incidents: ("incident", Incident),
+            self._topics.dead_letters: ("dead_letter", DeadLetter),
+            **{self._topics.alerts(source): ("alert", BriefAlert) for source in SOURCES},
         }
         self._found: dict[str, Topic] = {}
         self._stored = "{}"
@@ -72,13 +73,18 @@ class _Archive:
 
     async def _copy(self, source: MergingSource, incidents: Mapping[Log, int]) -> None:
         """Returns when the topics are no longer those that it began with."""
-        aged = described = time.monotonic()
+        aged, described, reached = 0.0, time.monotonic(), 0
         while not cancelled():
+            asked = int(time.time() * 1000)
             for part in await source.fetch():
                 await self._store(part)
+                if part.records and part.log not in incidents:
+                    reached = max(reached, part.records[-1].timestamp or 0)
+            if source.has_read({part: source.end_of(part) for part in source.offsets}):
+                reached = asked
             source.take_lost()  # the incidents job reports losses on these topics
             if time.monotonic() - aged > _IDLE_SECONDS:
-                mark = {CAUGHT_UP: 1} if source.has_read(incidents) else {}
+                mark = {REACHED: reached} | ({CAUGHT_UP: 1} if source.has_read(incidents) else {})
                 for shelf in SHELVES:
                     await self._put(shelf, [], json.loads(self._stored) | mark)
                 aged = time.monotonic()
@@ -88,20 +94,21 @@ class _Archive:
                 described = time.monotonic()
 
     async def _store(self, part: Fetched) -> None:
-        model = self._models[part.log.topic]
+        shelf, model = self._models[part.log.topic]
         for start in range(0, len(part.records), AT_ONCE):
             records, documents = part.records[start : start + AT_ONCE], []
             for record in records:
                 try:
-                    item = model.model_validate_json(record.value or b"")
+                    item = model.model_validate_json(value := record.value or b"", strict=True)
                 except ValidationError as error:
                     where = log_name(part.log)
                     log.warning("Skipped a foreign record on %s: %s", where, describe(error))
                     continue
-                text = item.model_dump_json()
+                # In JSON a line break is only space, but it would end a server-sent event.
+                text = value.decode().replace("\n", " ").replace("\r", " ")
                 documents.append(document_of(item, text, record.timestamp or 0))
             reached = {self._name(part.log): records[-1].offset + 1}
-            await self._put(SHELF_OF[model], documents, json.loads(self._stored) | reached)
+            await self._put(shelf, documents, json.loads(self._stored) | reached)
 
     async def _put(
         self, shelf: Shelf, documents: list[Document], offsets: Mapping[str, int]
