@@ -70,6 +70,10 @@ class Processor(ABC):
         """
         return None
 
+    def glimpse(self, subjects: Sequence[str]) -> dict[str, str]:
+        """As JSON, the latest events of those of the subjects that it knows. It changes nothing."""
+        return {}
+
     def adopt(self, model: str, bundle: Bundle) -> None:
         """Score with another version of a model from now on. No snapshot needs to hold it."""
         raise KeyError(model)

@@ -41,6 +41,7 @@ class Backend:
         self.traffic.subscribers.set_function(lambda: self.subscribers.taken)
         self.status: Status | None = None
         """As of the last look. None while Redis is away."""
+        self._history_reached: float | None = None
         self.kafka_answers: bool | None = None
         """None before the first look."""
         self.stopping = False
@@ -89,6 +90,7 @@ class Backend:
 
     async def look_at_redis(self) -> None:
         try:
+            self._history_reached = await self.ask(self.history.reached)
             self.status = await self.read(read_status)
         except UnreachableError:
             self.status = None
@@ -116,6 +118,8 @@ class Backend:
         status = self.status or Status(now=0, workers=[], shards=[])
         unserved = [shard for shard in status.shards if not is_served(shard, status)]
         lag = max((shard.lag_seconds for shard in status.shards), default=0)
+        reached = self._history_reached if self.status else None
+        history_lag = reached and max(status.now - reached, 0)
         problems = ["Kafka does not answer."] if self.kafka_answers is False else []
         if self.status is None:
             problems.append("Redis does not answer.")
@@ -126,6 +130,10 @@ class Backend:
             problems.append(f"No worker is serving some of: {jobs}.")
         elif lag > _BEHIND_SECONDS:
             problems.append(f"The workers are {lag:,.0f} s behind.")
+        elif history_lag is None:
+            problems.append("Alerts and incidents have yet to be read from Kafka.")
+        elif history_lag > _SILENT_SECONDS:
+            problems.append(f"The stored alerts and incidents are {history_lag:,.0f} s behind.")
         return Heartbeat(
             now=now(),
             kafka=bool(self.kafka_answers),
@@ -133,5 +141,6 @@ class Backend:
             workers=len(status.workers),
             unserved=len(unserved),
             lag_seconds=lag,
+            history_lag_seconds=history_lag,
             problems=problems,
         )

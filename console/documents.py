@@ -96,6 +96,8 @@ class Heartbeat(Readiness):
     """Shards that no living worker is reporting on."""
     lag_seconds: float
     """Of the shard that is furthest behind."""
+    history_lag_seconds: float | None
+    """How far the stored alerts and incidents are behind Kafka's. None until they are copied."""
     problems: list[str]
     """Why what the console shows may be out of date. Empty when it is current."""
 
@@ -103,6 +105,19 @@ class Heartbeat(Readiness):
 class Pipeline(Heartbeat):
     status: Status | None
     """None while Redis is away."""
+
+
+class Window(Document):
+    """Oldest first, as in an alert's evidence. A field that the meter does not report is null."""
+
+    time: list[AwareDatetime]
+    ua: list[float | None] | None = None
+    ub: list[float | None] | None = None
+    uc: list[float | None] | None = None
+    ia: list[float | None] | None = None
+    ib: list[float | None] | None = None
+    ic: list[float | None] | None = None
+    i_residual: list[float | None] | None = None
 
 
 class Risk(Document):

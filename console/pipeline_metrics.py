@@ -25,6 +25,7 @@ GAUGES = {
     "shard_served": "Whether a living worker is reporting on the shard.",
     "lag_records": "Records that the shard has not read.",
     "lag_seconds": "How far the shard is behind.",
+    "history_lag_seconds": "How far the stored alerts and incidents are behind Kafka's.",
     "stream_silent_seconds": "Time since any shard read a record of the stream.",
     "snapshot_age_seconds": "Time since the shard's state was saved.",
     "model_info": "The version that serves.",
@@ -94,6 +95,7 @@ class PipelineMetrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         points: list[Point] = [("kafka_up", {}, self.beat.kafka), ("redis_up", {}, self.beat.redis)]
+        points.append(("history_lag_seconds", {}, self.beat.history_lag_seconds))
         points += [point for card in self.cards for point in _of_model(card)]
         if self.status:
             points += _of_shards(self.status)

@@ -54,30 +54,20 @@ def build(
         return []
     rows, times = transitions["row"].copy(), transitions["time"].copy()
     versions, places = history.registry.places(history.meters["first_change"], rows, times)
-    window_times, starts, values, known = history.windows(rows, times, transitions["end"], seen)
-    distinct, inverse = np.unique(window_times, return_inverse=True)
-    spellings = np.array(list(map(spelt, distinct.tolist())), object)[inverse, None]
-    columns = np.hstack([spellings.transpose(0, 2, 1), values]).tolist()
-    present = np.packbits(known, axis=1, bitorder="little")[:, 0].tolist()
-
     alerts = []
-    for step, name, version, place, (confidence, evidence), window, start, fields in zip(
+    for step, name, version, place, (confidence, evidence), window in zip(
         transitions[["kind", "state", "gross", "onset", "time"]].tolist(),
         history.meters.names(rows),
         versions,
         places,
         findings,
-        columns,
-        starts.tolist(),
-        present,
+        windows(history, rows, times, transitions["end"], seen),
         strict=True,
     ):
         kind, state, gross, onset, time = step
         evidence |= place
-        if fields:
-            evidence["window"] = {
-                field: window[at][start:] if start else window[at] for at, field in _SHOWN[fields]
-            }
+        if window:
+            evidence["window"] = window
         alerts.append(
             Alert.of(
                 source="meter",
@@ -94,6 +84,27 @@ def build(
             )
         )
     return alerts
+
+
+def windows(
+    history: MeterHistory,
+    rows: np.ndarray,
+    times: np.ndarray,
+    ends: np.ndarray,
+    seen: Description | None,
+) -> list[dict[str, list]]:
+    """What `MeterHistory.windows` finds, as lists by field. Empty for a meter without readings."""
+    window_times, starts, values, known = history.windows(rows, times, ends, seen)
+    distinct, inverse = np.unique(window_times, return_inverse=True)
+    spellings = np.array(list(map(spelt, distinct.tolist())), object)[inverse, None]
+    columns = np.hstack([spellings.transpose(0, 2, 1), values]).tolist()
+    present = np.packbits(known, axis=1, bitorder="little")[:, 0].tolist()
+    return [
+        {field: own[at][start:] if start else own[at] for at, field in _SHOWN[fields]}
+        if fields
+        else {}
+        for own, start, fields in zip(columns, starts.tolist(), present, strict=True)
+    ]
 
 
 # By one bit for each traced field that a window knows.

@@ -1,5 +1,6 @@
 """The meter processor: readings and meters' events in, verdicts, alerts and samples out."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, groupby, pairwise
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from gridwarden.agents import timeline
 from gridwarden.agents.meters import episodes, kinds, limits, sampling, silence
-from gridwarden.agents.meters.alerts import SEVERITIES, Finding, build, duration, moment
+from gridwarden.agents.meters.alerts import SEVERITIES, Finding, build, duration, moment, windows
 from gridwarden.agents.meters.announcements import Codes
 from gridwarden.agents.meters.assessment import Assessment
 from gridwarden.agents.meters.departures import Departures
@@ -91,6 +92,15 @@ class MeterProcessor(Processor):
         if model != "meter":
             raise KeyError(model)
         self._model = MeterModel(bundle)
+
+    def glimpse(self, subjects: Sequence[str]) -> dict[str, str]:
+        rows = self._meters.rows(pa.array(subjects, pa.string()), limit=0)
+        if not len(rows := rows[rows >= 0]):
+            return {}
+        newest = self._meters["timeline"]["newest"][rows]
+        latest = windows(self._history, rows, newest, rows, None)
+        named = zip(self._meters.names(rows), latest, strict=True)
+        return {meter: json.dumps(window) for meter, window in named if window}
 
     def pulse(self) -> Tick | None:
         tick = Tick(*silence.pulse(self._meters["cadence"]))

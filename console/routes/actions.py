@@ -26,10 +26,14 @@ async def act(incident_id: Identifier, given: Act, backend: Services, caller: Ca
     except ValidationError as error:
         raise InputError(describe(error)) from None
     incident = found(await backend.ask(backend.history.incident, incident_id), "incident")
+    while incident.merged_into:  # the action reaches the one that goes on
+        successor = await backend.ask(backend.history.incident, incident.merged_into)
+        incident = found(successor, "incident")
     if refusal := incident.refusal(action):
         raise HTTPException(409, refusal)
-    if action.action == "correct" and (claim := incident.claim(action.task)):
-        await _check_class(backend, claim.task, action.label or "")
+    claim = incident.claim(action.task)
+    if claim and action.label and action.label != claim.predicted:
+        await _check_class(backend, claim.task, action.label)
     await backend.lane(ACTIONS.name).send([action])
     facts = {"user": caller.name, "action": action.action, "incident": incident_id}
     log.info("An operator acted on an incident.", extra=facts)

@@ -1,18 +1,30 @@
-"""Regions, grids and current assessments, from the views that the workers keep."""
+"""Meters, regions, grids and current assessments, from what the workers keep."""
 
 import asyncio
 import json
 
 from fastapi import HTTPException
 
-from gridwarden.console.documents import Drawing, GridVersion, MappedRegion
+from gridwarden.console.documents import Drawing, GridVersion, MappedRegion, Window
 from gridwarden.console.drawing import draw, version_of
 from gridwarden.console.routing import Services, router
 from gridwarden.events.base import Identifier
 from gridwarden.events.dispatch import Assessment
+from gridwarden.streams.store import glimpses
 
 viewers = router("viewer", "operator")
 ROUTERS = (viewers,)
+_LOOKS, _LOOK_SECONDS = 15, 0.2
+
+
+@viewers.get("/api/meters/{meter_id:path}")
+async def meter(meter_id: Identifier, backend: Services) -> Window:
+    """Its latest eight readings, from its worker's memory. The first answer takes a moment."""
+    for _ in range(_LOOKS if backend.heartbeat().workers else 0):
+        if window := await backend.read(glimpses.ask, meter_id):
+            return Window.model_validate_json(window)
+        await asyncio.sleep(_LOOK_SECONDS)
+    raise HTTPException(404, f"no worker has readings of a meter {meter_id!r}")
 
 
 @viewers.get("/api/regions")

@@ -29,7 +29,7 @@ def row(page, text):
     return page.locator("a.row", has_text=text)
 
 
-def incident(number, priority):
+def incident(number, priority, level="meter"):
     onset = now() - timedelta(seconds=number)
     return Incident(
         id=f"{number:032x}",
@@ -43,7 +43,7 @@ def incident(number, priority):
         active=True,
         onset=onset,
         last_onset=onset,
-        location=Location(level="meter", name=f"M-{number}"),
+        location=Location(level=level, name=f"M-{number}"),
         affected=1,
         still_affected=1,
     )

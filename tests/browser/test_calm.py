@@ -37,14 +37,15 @@ def test_a_flood_is_cut_to_the_most_urgent_and_moves_nothing_under_the_pointer(b
     titles.nth(1).hover()
 
     flood = [incident(number, "medium") for number in range(10, 3010)]
-    bare_room.store([*flood, incident(9001, "critical")])
-    expect(page.locator(".list footer")).to_contain_text("50 of 3,005 shown · order held")
-    expect(page.locator(".tally")).to_contain_text("3,000")
+    bare_room.store([*flood, incident(9001, "critical"), incident(9002, "medium", "feeder")])
+    expect(page.locator(".list footer")).to_contain_text("50 of 3,006 shown · order held")
+    expect(page.locator(".tally")).to_contain_text("3,001")
     assert titles.all_text_contents()[:4] == before
 
     page.get_by_role("heading", name="Gridwarden").hover()
     expect(titles).to_have_count(50)
     expect(titles.first).to_have_text("Trouble at M-9001")
+    expect(titles.nth(2)).to_have_text("Trouble at M-9002")
     expect(page.locator(".headline h2")).to_have_text("Trouble at M-9000")
 
 

@@ -26,6 +26,11 @@ def test_a_fault_becomes_an_incident_whose_corrected_cause_reaches_the_learner(r
     open_trip(page, "Alder")
     expect(page.locator(".headline")).to_contain_text("12 of 12")
     expect(page.get_by_role("img", name="Ua from 0 to 230")).to_be_visible()
+    after = {"time": now(), "ua": 0, "ub": 0, "uc": 0, "ia": 0, "ib": 0, "ic": 0}
+    dots = page.get_by_role("img", name="Ua from 0 to 230").locator("circle")
+    before = dots.count()
+    room.publish("readings", [after | {"meter_id": f"Alder/M-{at}"} for at in range(12)])
+    expect(dots).to_have_count(before + 3)
     expect(page.get_by_role("heading", name="Predicted cause")).to_be_visible()
 
     page.get_by_role("button", name="Acknowledge", exact=True).click()

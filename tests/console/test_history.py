@@ -106,6 +106,8 @@ def test_an_action_is_in_kafka_under_its_operators_name(guarded):
     assert act(action="acknowledge", by="vera") == 422
     assert act(action="shelve") == 422
     assert act(action="confirm") == 409
+    guarded.store(incident("B", merged_into="A", claims=[{"task": "cause", "predicted": "wind"}]))
+    assert act("B", action="confirm") == 409
     assert act(action="shelve", until=(NOW + timedelta(days=1)).isoformat(), text="works") == 202
     (action,) = map(json.loads, guarded.records("internal.actions")[before:])
     assert (action["by"], action["incident_id"], action["text"]) == ("ana", "A", "works")

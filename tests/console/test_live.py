@@ -1,5 +1,6 @@
 """The console in front of a real worker."""
 
+import asyncio
 from contextlib import ExitStack
 from datetime import timedelta
 
@@ -7,6 +8,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gridwarden.cli.stack import local_worker
+from gridwarden.console.backend import Backend
+from gridwarden.streams.settings import Settings
 from gridwarden.training.dispatch import demo
 from tests.console.site import NOW, Site, news
 from tests.live.service import eventually
@@ -88,8 +91,11 @@ def test_readings_become_an_incident_that_can_be_acknowledged_and_is_counted(liv
             pass
     path = f"incidents/{incident['id']}"
     assert eventually(lambda: get(live, f"{path}/alerts")["items"])[0]["kind"] == "phase_loss"
-    typo = {"action": "correct", "task": "meter", "label": "no such fault"}
-    assert "phase_loss" in live.http.post(f"/api/{path}/actions", json=typo).json()["detail"]
+    latest = eventually(lambda: live.http.get("/api/meters/M-1").json().get("uc"))
+    assert latest == [230] * 4 + [0] * 4
+    for action in "correct", "confirm":
+        typo = {"action": action, "task": "meter", "label": "no such fault"}
+        assert "phase_loss" in live.http.post(f"/api/{path}/actions", json=typo).json()["detail"]
     post(live, f"{path}/actions", {"action": "acknowledge"})
     eventually(lambda: get(live, path)["acknowledged_by"] == "local")
 
@@ -102,6 +108,21 @@ def test_readings_become_an_incident_that_can_be_acknowledged_and_is_counted(liv
     assert total("gridwarden_http_events_total", stream="readings") == 16
     assert total("gridwarden_latency_seconds_count", processor="meters") > 0
     assert total("gridwarden_model_info", model="meter") == 1
+
+
+def test_a_stalled_history_is_a_problem(live):
+    backend = Backend(Settings(**live.settings))
+
+    async def problems_after(seconds):
+        await backend.look_at_redis()
+        await backend.redis.aclose()
+        backend.status.now += seconds
+        for shard in backend.status.shards:
+            shard.reported = backend.status.now
+        return backend.heartbeat().problems
+
+    eventually(lambda: get(live, "pipeline")["history_lag_seconds"] < 5)
+    assert "stored alerts and incidents are" in asyncio.run(problems_after(60))[0]
 
 
 def test_a_decision_gets_the_learners_ruling(live):

@@ -16,7 +16,7 @@ const DRAWN = ["summary", "window", "probabilities", "reasons", "strongest_featu
 let chosenEpisode = null;
 
 /** The example alert on show, with cards of its readings, if it has any, and of its evidence. */
-export function evidenceOf({ id, source, examples }) {
+export function evidenceOf({ id, source, active, examples }) {
   const example = examples.find((each) => each.episode === chosenEpisode) ?? examples[0];
   if (!example) return {};
   const resource = watch(
@@ -26,7 +26,9 @@ export function evidenceOf({ id, source, examples }) {
   );
   const steps = stepsOf(resource.data, example.episode);
   const alert = steps.findLast((step) => step.state !== "cleared") ?? steps[0];
-  const plots = plotsOf(steps);
+  const lasts = source === "meter" && active && !steps.some((step) => step.state === "cleared");
+  const latest = lasts && watch(address(`meters/${encodeURIComponent(example.subject)}`), 3).data;
+  const plots = steps.length ? plotsOf(steps, latest) : null;
   const waiting = resource.data
     ? h("p.quiet", "Its alerts are no longer kept.")
     : unloaded(resource);
@@ -62,13 +64,11 @@ function chooser(examples, shown) {
   return h("select", { "aria-label": "Whose readings", value: shown.episode, onchange }, options);
 }
 
-/** Each step of an episode carries the readings that led to it. Between them there may be a gap. */
-const plotsOf = memo((steps) => {
+/** Each step of an episode carries the readings that led to it. After each there may be a gap. */
+const plotsOf = memo((steps, latest) => {
   const readings = new Map();
   let hasGap = false;
-  for (const {
-    evidence: { window },
-  } of steps.filter((step) => step.evidence.window)) {
+  for (const window of [...steps.map((step) => step.evidence.window), latest].filter(Boolean)) {
     const times = window.time.map((time) => new Date(time).getTime());
     if (readings.size && !times.some((time) => readings.has(time))) {
       readings.set(times[0] - 1, () => null);
@@ -98,7 +98,7 @@ const plotsOf = memo((steps) => {
       range: band ? [] : [0],
     });
   });
-  return [charts, hasGap && h("p.quiet.small", "Readings in the gap are not kept with the alert.")];
+  return [charts, hasGap && h("p.quiet.small", "Readings in the gap are not kept.")];
 });
 
 function evidence({ source, subject, time, confidence, model, evidence: given }) {

@@ -9,6 +9,11 @@ import { incidentDetail, standing } from "./incident.js";
 
 const PRIORITIES = ["critical", "high", "medium", "low"];
 const ACTIVE = ["unacknowledged", "acknowledged"];
+const LEVELS = [
+  ["region", "feeder"],
+  ["transformer", "many", "asset", "command", "service"],
+  ["meter"],
+];
 const [ROWS, MOST_ROWS] = [50, 500];
 
 const byPriority = (...states) =>
@@ -69,13 +74,25 @@ async function mostUrgent(queries, wanted) {
     const there = counted(counts, query);
     const limit = wanted - total;
     total += there;
-    return there && limit > 0 ? gather(query, limit) : [];
+    return there && limit > 0 ? widestFirst(query, limit, there > limit) : [];
   });
   // One that changed between two requests is in both answers.
   const found = new Map(
     (await Promise.all(pages)).flat().map((incident) => [incident.id, incident]),
   );
   return { total, incidents: [...found.values()] };
+}
+
+/** Within a priority the widest come first, so that a flood of single meters hides no feeder. */
+async function widestFirst(query, limit, tooMany) {
+  if (query === TABS.closed[0]) return gather(query, limit);
+  const groups = tooMany ? LEVELS.map((level) => ({ ...query, level })) : [query];
+  const found = [];
+  for (const group of groups) {
+    if (found.length < limit) found.push(...(await gather(group, limit - found.length)));
+  }
+  const rank = ({ location }) => LEVELS.findIndex((levels) => levels.includes(location.level));
+  return found.sort((a, b) => rank(a) - rank(b));
 }
 
 /** A page can be short and yet not be the last. */
