@@ -17,6 +17,8 @@ from gridwarden.events.incidents import (
 from gridwarden.events.outputs import Source
 
 SECOND = 1_000_000
+AT_ONCE = 120 * SECOND
+"""Onsets this close may have one cause even if their kinds differ."""
 Family = Literal[
     "supply", "silent", "leakage", "bad_data", "fault", "equipment", "dispatch", "outage", "system"
 ]

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from gridwarden.agents.incidents.cases import (
+    AT_ONCE,
+    LEAST_SCATTERED,
     SECOND,
     STANDING,
     UPSTREAM,
@@ -17,8 +19,6 @@ from gridwarden.agents.incidents.cases import (
 )
 from gridwarden.events.incidents import Incident
 
-AT_ONCE = 120 * SECOND
-"""Onsets this close may have one cause even if their kinds differ."""
 FLOOD = 10
 """Small incidents of one family and region within a window. ISA-18.2 calls more a flood."""
 SILENCE_WINDOWS = 4
@@ -209,7 +209,10 @@ class Docket:
         if member.onset < case.first - self.window:
             return False
         if case.family in UPSTREAM:
-            reach = self.window if case.has_kind(member.kind) else min(self.window, AT_ONCE)
+            # A feeder may run through two regions, or two regions may each have one of its name.
+            apart = member.place.region != case.place.region and case.affected > LEAST_SCATTERED
+            alike = case.has_kind(member.kind) and not apart
+            reach = self.window if alike else min(self.window, AT_ONCE)
             return distance <= reach and (case.active or member.onset <= case.ended)
         if case.family in STANDING:
             shelved = bool(told and told.shelved_until)

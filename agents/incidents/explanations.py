@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridwarden.agents.episodes import Codec
-from gridwarden.agents.incidents.cases import EVER, SECOND, Case
-from gridwarden.agents.incidents.docket import AT_ONCE, SILENCE_WINDOWS
+from gridwarden.agents.incidents.cases import AT_ONCE, EVER, SECOND, Case
+from gridwarden.agents.incidents.docket import SILENCE_WINDOWS
 from gridwarden.events.base import from_microseconds, to_microseconds
 from gridwarden.events.dispatch import GridChange
 from gridwarden.events.errors import InputError

@@ -15,7 +15,9 @@ import pyarrow.compute as pc
 from pydantic_core import from_json
 
 from gridwarden.agents.incidents.cases import (
+    AT_ONCE,
     EVER,
+    LEAST_SCATTERED,
     SECOND,
     STILL,
     UPSTREAM,
@@ -29,7 +31,7 @@ from gridwarden.agents.incidents.cases import (
     summed,
 )
 from gridwarden.agents.incidents.census import Census, Place
-from gridwarden.agents.incidents.docket import AT_ONCE, Docket
+from gridwarden.agents.incidents.docket import Docket
 from gridwarden.agents.incidents.ledger import COLUMNS, OVER, RAISED, UNSEEN, Ledger
 from gridwarden.events.incidents import PRIORITIES
 from gridwarden.events.outputs import Source
@@ -37,7 +39,7 @@ from gridwarden.events.outputs import Source
 LEAST_PATIENCE = 5 * SECOND
 # Had the feeder tripped, so long a pause between its meters' reports would come once in e⁵.
 _GAPS_OF_PATIENCE = 5
-_LEAST_FEEDERS, _REGION_SHARE = 3, 0.8
+_LEAST_FEEDERS, _REGION_SHARE, _LEAST_PACE = 3, 0.8, 0.2
 _MOST_SUMMARY = 500
 _KIND_NUMBERS = {kind: number for number, kind in enumerate(UPSTREAM_KINDS)}
 
@@ -132,8 +134,12 @@ class Grouping:
             and not other.kinds.keys().isdisjoint(case.kinds)
             and not self.extent(other).is_broad
         ]
-        parts = summed([deepcopy(case.parts), *(other.parts for other in alike)])
-        return [case, *alike] if Extent.of(parts, self._census).is_broad else [case]
+        joint = self._joint_extent(case, alike)
+        # A few transformers that each failed whole, at times of their own, are so many faults.
+        if joint.whole == joint.branches < LEAST_SCATTERED and 2 * joint.meters <= joint.registered:
+            alike = [other for other in alike if other.distance(case.first, case.last) <= AT_ONCE]
+            joint = self._joint_extent(case, alike)
+        return [case, *alike] if joint.is_broad else [case]
 
     def in_its_region(self, case: Case) -> list[Case]:
         """The cases of nearly all the region's feeders, or else just this one."""
@@ -153,8 +159,9 @@ class Grouping:
         needed = max(_LEAST_FEEDERS, _REGION_SHARE * len(feeders))
         if sum(map(bool, by_feeder)) < needed:
             return [case]
-        wide = [list(filter(self._is_wide, own)) for own in by_feeder]
-        if sum(map(bool, wide)) < needed:
+        furthest = max(self._share(other) for own in by_feeder for other in own)
+        wide = [[other for other in own if self._is_wide(other, furthest)] for own in by_feeder]
+        if sum(map(bool, wide)) < needed or not self._is_wide(case, furthest):
             return [case]
         found = {other.number: other for own in wide for other in own} | {case.number: case}
         self._docket.drop(case)
@@ -197,10 +204,21 @@ class Grouping:
             self._docket.file(heir)
         return parts
 
-    def _is_wide(self, case: Case) -> bool:
-        """Before a case is published, its first few alerts must do."""
+    def _joint_extent(self, case: Case, others: list[Case]) -> Extent:
+        parts = summed([deepcopy(case.parts), *(other.parts for other in others)])
+        return Extent.of(parts, self._census)
+
+    def _share(self, case: Case) -> float:
         extent = self.extent(case)
-        if case.incident or extent.whole == extent.branches:
+        return extent.meters / max(extent.registered, extent.meters, 1)
+
+    def _is_wide(self, case: Case, furthest: float = 0) -> bool:
+        """Before a case is published its first few alerts must do, unless they fall far short of
+        the `furthest` share that another feeder has reported.
+        """
+        extent = self.extent(case)
+        behind = self._share(case) < _LEAST_PACE * furthest
+        if case.incident or extent.whole == extent.branches or behind:
             return extent.is_broad or 2 * extent.meters > extent.registered > 1
         return extent.branches > 1
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from gridwarden.agents.incidents.cases import AT_ONCE
+from gridwarden.events.base import MICROSECOND
 from gridwarden.events.incidents import (
     MOST_LOGGED,
     PRIORITIES,
@@ -36,10 +38,17 @@ def annunciated(before: Incident, after: Incident) -> Incident:
     wider = _WIDTHS.get(after.location.level, 0) > _WIDTHS.get(before.location.level, 0)
     if wider or PRIORITIES.index(after.priority) > PRIORITIES.index(before.priority):
         return changed(after, acknowledged_by=None, shelved_until=None)
-    newcomer = after.overflow and after.affected > before.affected
-    if not before.active or newcomer or _tripped_again(before, after):
+    if not before.active or _spread(before, after) or _tripped_again(before, after):
         return changed(after, acknowledged_by=None)
     return changed(after)
+
+
+def _spread(before: Incident, after: Incident) -> bool:
+    """To something new, unlike when the rest of one trip's reports come in."""
+    if after.overflow:
+        return after.affected > before.affected
+    later = after.last_onset - before.last_onset > AT_ONCE * MICROSECOND
+    return later and after.affected > 2 * before.affected
 
 
 def _tripped_again(before: Incident, after: Incident) -> bool:

@@ -119,6 +119,7 @@ class Review:
             if (
                 told
                 and not earlier.raised
+                and earlier.place.region == case.place.region
                 and (told.location.level, told.location.name) == (location.level, location.name)
                 and case.last >= earlier.first
                 and (

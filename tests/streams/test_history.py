@@ -164,11 +164,9 @@ def test_count_and_age_bound_it_but_an_active_incident_stays(run):
 
 def test_large_dead_letters_are_bounded_by_their_size(run):
     where = {"topic": "t", "partition": 0, "row": None, "detail": "", "size": 1}
+    payload = _rng.randbytes(300_000).hex()
     letters = [
-        DeadLetter(
-            id=str(n), offset=n, reason="big", payload=_rng.randbytes(300_000).hex(), **where
-        )
-        for n in range(60)
+        DeadLetter(id=str(n), offset=n, reason="big", payload=payload, **where) for n in range(60)
     ]
 
     async def scenario(history, _):

@@ -119,6 +119,34 @@ def test_a_feeder_through_two_regions_is_one():
     assert room.places() == [("feeder", "F1", 200)]
 
 
+@pytest.mark.parametrize("restored", [False, True])
+def test_feeders_of_one_name_in_two_regions_that_trip_in_turn_are_two(restored):
+    namesake = [m.model_copy(update={"meter_id": f"S{m.meter_id}", "region": "South"}) for m in F1]
+    room = Room(F1 + namesake)
+    room.hear(out(F1) + (cleared(out(F1), 5) if restored else []), then=600)
+    incidents = room.hear(out(namesake, minute=10), then=60)
+    assert [(i.location.region, i.affected) for i in incidents] == [("North", 200), ("South", 200)]
+
+
+def test_stray_meters_on_the_other_feeders_do_not_make_a_trip_the_regions():
+    room = Room(ALL[:600])
+    room.hear(out(F1 + ALL[200:600:100]), then=60)
+    assert [level for level, *_ in room.places()] == ["feeder"] + ["meter"] * 4
+
+
+def test_transformers_that_fail_minutes_apart_stay_apart(room):
+    for number in range(3):
+        room.hear(out(F1[20 * number :][:20], minute=5 * number), then=300)
+    assert room.places() == [("transformer", f"F1-{number}", 20) for number in range(3)]
+
+
+def test_a_branchs_incident_calls_again_when_the_whole_feeder_follows(room):
+    room.act(room.hear(out(F1[:80:4]))[0], "acknowledge")
+    assert room.hear(out(F1[:80]))[0].state == "acknowledged"
+    (trip,) = room.hear(out(F1[80:], minute=10))
+    assert (trip.state, trip.affected) == ("unacknowledged", 200)
+
+
 def test_a_meter_that_stays_out_after_restoration_becomes_its_own_incident(room):
     room.hear(out(F1))
     trip, nested = room.hear(cleared(out(F1[:150] + F1[151:])), then=6)
