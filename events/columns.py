@@ -199,4 +199,5 @@ def text_buffers(column: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.nda
 
 def microseconds(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """A column of times without nulls, as a new array of integers."""
-    return np.array(column.cast(pa.int64()))
+    # `np.array` leaves a single chunk read-only, which numba takes for another type.
+    return np.asarray(column.cast(pa.int64())).copy()

@@ -82,7 +82,7 @@ class Cluster:
         for name in missing:
             while not (topic := self.metadata(patience, name).topics[name]).partitions:
                 if name in refusals or time.monotonic() > deadline:
-                    raise GridwardenError(
+                    raise (GridwardenError if name in refusals else UnreachableError)(
                         f"the topic {name} does not exist and could not be created: "
                         f"{refusals.get(name, topic.error)}"
                     )
