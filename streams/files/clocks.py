@@ -5,13 +5,14 @@ import pyarrow as pa
 
 from gridwarden.events.columns import Rejection
 from gridwarden.events.errors import InputError
-from gridwarden.streams.files.names import zone_in
+from gridwarden.streams.files.names import zone_hints, zone_in
 from gridwarden.streams.files.options import FileOptions
 from gridwarden.streams.files.sheet import NO_VALUE, Sheet, as_text, matches, quoted
 from gridwarden.streams.files.times import Times, read_times
 from gridwarden.streams.files.zones import Localiser, localise, zone_name
 
 _HOPELESS_ROWS = 10_000
+_UTC = r"(?i)^(utc|gmt|z)?[-+]?[0:]*$"
 
 
 class TimeColumn:
@@ -45,7 +46,7 @@ class TimeColumn:
 
     def _as_written(self, sheet: Sheet, column: pa.ChunkedArray) -> tuple[Times, list[Rejection]]:
         name, rejections = self._name, []
-        times = read_times(column, sheet, self._options.date_order, name)
+        times = read_times(column, sheet, self._options, name)
         if times.values.null_count:
             unreadable = np.asarray(times.values.is_null())
             times.zoneless[unreadable] = False
@@ -58,8 +59,18 @@ class TimeColumn:
         self._unreadable += len(rejections)
         self._doubt(sheet, rejections)
         if times.zoneless.any() and not self._zone:
+            self._refuse_other_zone(sheet)
             sheet.notes.append("Times had no zone and were taken as UTC; --timezone changes that.")
         return times, rejections
+
+    def _refuse_other_zone(self, sheet: Sheet) -> None:
+        names = sheet.table.column_names
+        for at in zone_hints(names, self._name):
+            if not matches(as_text(sheet.table.column(at)).fill_null(""), _UTC).all():
+                raise InputError(
+                    f"has its time zone in {names[at]!r}, which is not read. Name the zone as in "
+                    "--timezone Europe/Berlin or --timezone +01:00."
+                )
 
     def _doubt(self, sheet: Sheet, rejections: list[Rejection]) -> None:
         topic = "no times", self._name

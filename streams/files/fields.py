@@ -21,6 +21,7 @@ from gridwarden.events.errors import InputError
 from gridwarden.events.learning import Label
 from gridwarden.streams.files import omissions
 from gridwarden.streams.files.clocks import TimeColumn
+from gridwarden.streams.files.collisions import Collisions
 from gridwarden.streams.files.free_columns import as_attributes, free_names
 from gridwarden.streams.files.names import (
     DATE,
@@ -33,12 +34,23 @@ from gridwarden.streams.files.names import (
 )
 from gridwarden.streams.files.numbers import Wanted, read_numbers
 from gridwarden.streams.files.options import FileOptions
+from gridwarden.streams.files.phases import PHASE, read_phases
 from gridwarden.streams.files.registers import REGISTER, read_registers
-from gridwarden.streams.files.sheet import Sheet, as_text, counted, quoted, repeat
+from gridwarden.streams.files.sheet import (
+    Sheet,
+    as_text,
+    counted,
+    distinct,
+    matches,
+    quoted,
+    repeat,
+)
 from gridwarden.streams.files.sorting import PLACE
+from gridwarden.streams.files.texts import read_text
 from gridwarden.streams.files.times import has_clocks, with_date
 from gridwarden.streams.files.units import scale
 
+_BAD_QUALITY = "(?i)^(bad|invalid|ungültig|schlecht|mauvais)"
 _WHOLE_VALUES: dict[pa.DataType, TypeAdapter[Any]] = {
     pa.bool_(): TypeAdapter(bool),
     pa.int64(): TypeAdapter(Annotated[int, Field(gt=-(2**63), lt=2**63)]),
@@ -69,6 +81,7 @@ class EventReader:
     _layout: Layout
     _index: dict[str, int]
     _rejections: list[Rejection]
+    _unused: dict[int, str]
 
     def __init__(self, model: type[Event], options: FileOptions, file_name: str) -> None:
         self.vocabulary = Vocabulary(model, options.columns)
@@ -81,10 +94,11 @@ class EventReader:
         self._notes: dict[str, None] = {}
         self._unknown: dict[str, tuple[int, int]] = {}
         self._ignored: dict[str, None] = {}
+        self._collisions = Collisions()
         self._now = datetime.now(UTC).replace(microsecond=0)
 
     def read(self, sheet: Sheet) -> Piece:
-        self._sheet, self._rejections = sheet, []
+        self._sheet, self._rejections, self._unused = sheet, [], {}
         if sheet.table.column_names != self._names:
             self._names = sheet.table.column_names
             self._layout = self.vocabulary.assign(self._names)
@@ -110,9 +124,11 @@ class EventReader:
         checked = check_rows(self._model, completed(table, self._schema))
         refused = {bad.position: bad for bad in [*checked, *self._rejections]}
         rejections = [bad._replace(position=int(sheet.lines[row])) for row, bad in refused.items()]
+        kept = np.ones(len(table), bool)
+        kept[list(refused)] = False
+        if self._unused and self._measured:
+            self._collisions.watch(sheet, table, kept & ~waiting, self._unused)
         if refused or waiting.any():
-            kept = np.ones(len(table), bool)
-            kept[list(refused)] = False
             self._waiting += filter(len, [table.filter(kept & waiting)])
             table = table.filter(kept & ~waiting)
         return Piece(table, sorted(sheet.rejections + rejections))
@@ -161,14 +177,15 @@ class EventReader:
         sheet, options = self._sheet, self._options
         columns = self._numbers()
         if self._layout.long:
-            registers, rejections = read_registers(
-                sheet, self._index, self.vocabulary, options.decimal
-            )
+            registers, rejections = read_registers(sheet, self._index, self.vocabulary, options)
             columns |= registers
             self._rejections += rejections
+            if (tagged := registers.get("meter_id")) and tagged.null_count > len(rejections):
+                columns["meter_id"] = pc.coalesce(tagged, self._text("meter_id"))
         for field in self._schema:
             if field.type == pa.string():
-                columns[field.name] = self._text(field.name)
+                if field.name not in columns:
+                    columns[field.name] = self._text(field.name)
             elif field.name not in self._index or field.name == "time":
                 continue
             elif field.type in _WHOLE_VALUES:
@@ -178,6 +195,10 @@ class EventReader:
                 column = self._times.setdefault(field.name, column)
                 columns[field.name], rejections = column.read(sheet, self._cells(field.name))
                 self._rejections += rejections
+        if "phase" in self._index and not self._layout.long:
+            self._add_phases(columns)
+        if "quality" in self._index:
+            self._reject_bad_quality(self._cells("quality"))
         waiting = self._add_time(columns)
         others = free_names(sheet, options, {*self._index.values(), *self._layout.ignored})
         if "attributes" in self._schema.names:
@@ -191,7 +212,24 @@ class EventReader:
             )
         else:
             self._ignored |= dict.fromkeys(others.values())
+            self._unused = others
         return pa.table(columns | {PLACE: pa.array(sheet.lines)}), waiting
+
+    def _add_phases(self, columns: dict[str, pa.ChunkedArray]) -> None:
+        if self._index.keys().isdisjoint({"ub", "uc", "ib", "ic"}):
+            phases, rejections = read_phases(self._sheet, self._cells("phase"), columns["meter_id"])
+            columns |= phases
+            self._rejections += rejections
+        if PHASE not in columns:
+            self._ignored[self._name("phase")] = None
+
+    def _reject_bad_quality(self, cells: pa.ChunkedArray) -> None:
+        """A historian writes 0, or the last value, for a point that it could not read."""
+        spellings, rows = distinct(as_text(cells))
+        self._rejections += [
+            Rejection(row, "ignored", f"its quality is {quoted(cells, row)}")
+            for row in np.flatnonzero(matches(spellings, _BAD_QUALITY)[np.asarray(rows)]).tolist()
+        ]
 
     def _numbers(self) -> dict[str, pa.ChunkedArray]:
         types = {f.name: f.type for f in self._schema if pa.types.is_floating(f.type)}
@@ -230,7 +268,8 @@ class EventReader:
     def _text(self, field: str) -> pa.ChunkedArray:
         count, declared = len(self._sheet.lines), self._model.model_fields[field]
         if field in self._index:
-            text = as_text(self._cells(field))
+            text, rejections = read_text(self._sheet, self._index[field], declared.annotation)
+            self._rejections += rejections
             return text.fill_null(declared.default) if isinstance(declared.default, str) else text
         default = declared.default
         if field == "meter_id" and declared.is_required():
@@ -287,7 +326,8 @@ class EventReader:
 
 def _subjects(columns: dict[str, pa.ChunkedArray]) -> pa.ChunkedArray | None:
     """What has one row at each time."""
-    if REGISTER in columns:
-        registers = columns[REGISTER].cast(pa.string())
-        return pc.binary_join_element_wise(columns["meter_id"], registers, " ")
+    for part in columns.keys() & {REGISTER, PHASE}:
+        return pc.binary_join_element_wise(
+            columns["meter_id"], columns[part].cast(pa.string()), " "
+        )
     return columns.get("meter_id", columns.get("asset_id"))

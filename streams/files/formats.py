@@ -43,10 +43,11 @@ _DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zlib.error, lzma.LZMAErr
 _ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
 _BLOCK, _SAMPLE = 1 << 17, 1 << 20
 _BYTES_IN_A_ROW = 64
-# By chardet's names. Nothing in a table tells one single-byte code page from the next, so
-# Windows-1252 stands for them all, and is not taken on trust.
-_ENCODINGS = {"utf-8": "utf-8", "utf-8-sig": "utf-8", "gb18030": "gb18030", "cp1252": "utf-8"}
-_ENCODINGS |= {"utf-16": "utf-16", "utf-16-le": "utf-16le", "utf-16-be": "utf-16be"}
+_ENCODINGS = {"ascii": "utf-8", "utf-8": "utf-8", "utf-8-sig": "utf-8", "utf-16": "utf-16"}
+_ENCODINGS |= {"utf-16-le": "utf-16le", "utf-16-be": "utf-16be"}
+_ENCODINGS |= {"gb18030": "GBK", "cp1252": "windows-1252"}
+"""WHATWG's labels by chardet's names."""
+_FIGURES = rb"[-\d.,:;/ \t\r\n]{4,}"
 
 
 class Source:
@@ -130,8 +131,10 @@ def _read_text(
     conventions: Conventions,
     size: int,
 ) -> Iterator[Sheet]:
+    # Among a megabyte of figures and repeats, a few words would count for nothing.
+    words = b" ".join(dict.fromkeys(re.split(_FIGURES, start)))
     found = chardet.detect(
-        start, max_bytes=_SAMPLE, include_encodings=_ENCODINGS, compat_names=False
+        words, max_bytes=_SAMPLE, include_encodings=_ENCODINGS, compat_names=False
     )
     encoding = options.encoding or _ENCODINGS.get(found["encoding"] or "", "utf-8")
     blocks = _as_utf8(chain([start], iter(partial(rest.read, _BLOCK), b"")), encoding)
@@ -144,8 +147,9 @@ def _read_text(
         plain = conventions, options.decimal
         sheets = read_delimited(chain([head], blocks), size, vocabulary, plain=plain)
     for sheet in sheets:
-        if encoding == "gb18030" and not options.encoding:
-            sheet.notes.append("The text was read as GBK; --encoding changes that.")
+        if not (options.encoding or encoding.startswith("utf")):
+            sheet.notes.append(f"The text was read as {encoding}; --encoding changes that.")
+            sheet.code_page_is_unknown = encoding == "windows-1252"
         yield sheet
 
 

@@ -13,6 +13,7 @@ from gridwarden.streams.files.sheet import (
     Sheet,
     as_text,
     cell_at,
+    check_letters,
     distinct,
     is_text,
     matches,
@@ -69,6 +70,7 @@ def _may_be_numbers(sheet: Sheet, index: int) -> bool:
 
 def as_labels(sheet: Sheet, index: int) -> pa.ChunkedArray:
     """Text, in which a spreadsheet's TRUE is JSON's true."""
+    check_letters(sheet, index)
     text, topic = as_text(sheet.table.column(index)), ("flags", sheet.table.column_names[index])
     flags = matches(text, "(?i)^(true|false)$").sum()
     only_flags = not sheet.conventions.ever(topic, flags < len(text) - text.null_count)

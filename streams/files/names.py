@@ -20,9 +20,13 @@ EXPORT = "p_export_kw"
 """Exported power, where a meter keeps it apart from imported."""
 VAGUE = 2
 
-_VOLTAGE = "(u|v|[uv]rms|volts?|voltage|spannung|tension|电压)"
-_CURRENT = "(i|irms|amps?|current|curr|strom|courant|电流)"
-_ID = "(id|no|nr|number|name|serial|serialno|serialnumber|code)"
+PHASES = "a", "b", "c", "neutral", "total"
+
+# Patterns are in lower case, without accents, spaces or punctuation.
+_VOLTAGE = "(u|v|[uv]rms|[uv]ln|volts?|voltage(ln)?|spannung|tension(simple)?|电压)"
+_CURRENT = "(i|irms|amps?|current|curr|strom|stromstarke|courant|intensite|corriente|电流)"
+_ID = "(id|no|nr|number|nummer|name|serial|serialno|serialnumber|code)"
+_TOTAL = "(total|totale|tot|sum|summe|gesamt|总|合计?)"
 
 
 def _of_phase(quantity: str, phase: str, obis: int) -> str:
@@ -30,6 +34,7 @@ def _of_phase(quantity: str, phase: str, obis: int) -> str:
 
 
 _A, _B, _C = "[ar]|l?1", "[bsy]|l?2", "[ct]|l?3"
+_N = "n|nut|neut|neutral|neutre|中性线|零线"
 _NAMES = {
     "ua": _of_phase(_VOLTAGE, _A, 32),
     "ub": _of_phase(_VOLTAGE, _B, 52),
@@ -37,10 +42,13 @@ _NAMES = {
     "ia": _of_phase(_CURRENT, _A, 31),
     "ib": _of_phase(_CURRENT, _B, 51),
     "ic": _of_phase(_CURRENT, _C, 71),
-    "i_neutral": _of_phase(_CURRENT, "n|nut|neut|neutral|中性线|零线", 91),
-    "i_residual": _of_phase(_CURRENT, "res|residual|leakage|leak|剩余|漏", 0) + "|residual",
-    "p_kw": "(total|总)?(p|(active|real)?power|(wirk)?leistung|(有功)?功率)(total|tot|sum)?|obis16",
-    "pf": "(total|总)?(pf|powerfactor|cos(phi|φ)|leistungsfaktor|功率因[数素])(total|tot)?|obis13",
+    "i_neutral": _of_phase(_CURRENT, _N, 91),
+    "i_residual": _of_phase(_CURRENT, "res|residual|leakage|leak|differenz|剩余|漏", 0)
+    + "|residual",
+    "p_kw": f"{_TOTAL}?(p|(active|real)?power|(wirk)?leistung|(puissance|potencia)(activ[ae])?"
+    f"|(有功)?功率){_TOTAL}?|obis16",
+    "pf": f"{_TOTAL}?(pf|powerfactor|cos(phi|φ)|leistungsfaktor|facteurdepuissance|功率因[数素])"
+    f"{_TOTAL}?|obis13",
     EXPORT: "(active)?(power)?export(ed)?(active)?(power)?|pexport|反向有功功率|obis2",
     "start": "(start|begin|from|onset)(time|timestamp|date|datetime)?|开始时间",
     "end": "(end|to|until)(time|timestamp|date|datetime)?|结束时间",
@@ -48,10 +56,12 @@ _NAMES = {
     "alert_id": "alert|episode(id)?",
     "code": "(enddevice)?event(code|type|typeid|typecode)|事件(代码|类型)",
     "time": "(created|device|reading|read|event|meter|sample|measurement|local|start)?"
-    "(time|timestamp|datetime|dateandtime)(local)?|ts|zeit|uhrzeit|zeitstempel|heure|hora"
+    "(time|timestamp|datetime|dateandtime)(local)?|ts|(datum)?(uhr)?zeit|zeit(stempel|punkt)"
+    "|(date(et)?)?heure|horodat(e|age)|(fechay?)?hora"
     "|(数据|采集|记录)?时间|日期时间|时刻|时间戳",
     DATE: "(reading|read|event|local|start)?date|datum|fecha|(数据|采集)?日期",
-    "meter_id": f"meter{_ID}?|mpan|nmi|zähler(nummer)?|电能?表(编?号|地址)?|表号",
+    "meter_id": f"(meter|zae?hler){_ID}?|mpan|nmi|(n|no|numero|id)?(de|du)?compteur|contador"
+    "|电能?表(编?号|地址|资产编?号)?|表号",
     "asset_id": f"(asset|equipment){_ID}?",
     "fault_id": f"(fault|outage|incident){_ID}",
     "nominal_voltage": f"(nominal|rated){_VOLTAGE}|{_VOLTAGE}(nominal|nom)|额定电压",
@@ -66,9 +76,11 @@ _VAGUE_NAMES = {
     "ia": f"{_CURRENT}|l1|obis11",
     "ib": "l2",
     "ic": "l3",
-    "p_kw": "(total)?|(active)?(power)?import(ed)?(active)?(power)?|pimport|正向有功功率|obis1",
-    "time": "start(local)?|(measured|recorded|read)at|epoch|unixtime",
-    "meter_id": f"(device|asset|sensor){_ID}?|serial(no|number)?|设备编号",
+    "p_kw": f"{_TOTAL}?|(active)?(power)?import(ed)?(active)?(power)?|pimport|正向有功功率|obis1",
+    "time": "start(local)?|(measured|recorded|read)at|epoch|unixtime|von"
+    "|interval(start|end)(ing)?(time|datetime)?",
+    "meter_id": f"(device|asset|sensor|(service|usage|metering)point|zae?hlpunkt|messlokation)"
+    f"{_ID}?|serial(no|number)?|(identifiant)?(prm|pdl)|(设备|用户|计量点)编号",
     "fault_id": "id|eventid",
     "event_id": "id|(fault|command|sample)id",
     "code": "event|type",
@@ -78,17 +90,23 @@ _LONG_NAMES = {
     "register": (
         "obis(code|kennzahl)?",
         "(register|channel|parameter|measurand|measurement|metric|quantity|variable|tag|signal)"
-        "(name|id|code|type)?|readingtype|kanal|messgröße|数据项(名称)?|测点(名称)?",
+        "(name|id|code|type)?|readingtype|kanal|messgrosse|grandeur(physique)?|数据项(名称)?|测点(名称)?",
         "name|type|code|key|field|point|item",
     ),
-    "value": ("(reading|register|measured|measurement)?value|val|(mess)?wert|数?值", "reading"),
-    "unit": ("units?|uom|unitofmeasure|einheit|单位",),
-    "phase": ("phase|相别",),
+    "value": (
+        "(reading|register|measured|measurement)?value|val|valeur|(mess)?wert|数?值",
+        "reading",
+    ),
+    "unit": ("units?|uom|unitofmeasure|einheit|unite|单位",),
 }
+_ROW_NAMES = {"phase": ("phase|leiter|相别|相位?",), "quality": ("(data)?quality|qualit(at|e)",)}
 _FILLER = r"phase|ph|rms|avg|average|mean|inst|instantaneous|derived|measured|value"
 _OBIS = r"(?<![\d.])(?:1[-.]\d[:.])?(\d{1,2})\.(?:7|24|25|27)\.0(?![\d])"
 _OBIS_IN_HEX = r"(?i)^010\d([\da-f]{2})0700ff$"
+_DERIVED = r"(?i)(?<![a-z])(min|max|peak|thd|harm|angle|unbal|nom|limit|demand|reactive|apparent)"
 _DATA = r"^[-+\d.,]*$|\d[-/.]\d+[-/.]\d"
+_ZONE_NAME = r"\b(?:[CEW]ES?T|MES?Z|[ECMP][SD]?T|[BI]ST)\b"
+_ZONE_COLUMN = "timezone|zeitzone|fuseau(horaire)?|tz|(utc|gmt)offset|时区"
 _ZONE = r"(?i)(?<![a-z])(?:utc|gmt)(?![a-z])\s*([-+]\d\d?(?::?\d\d)?)?"
 
 
@@ -117,8 +135,32 @@ def zone_in(name: str) -> str | None:
     return found and (found[1] or "+0")
 
 
+def zone_hints(names: Sequence[str], time: str) -> list[int]:
+    """The columns that say, in their name or their cells, that `time` may not be in UTC."""
+    return [
+        at
+        for at, name in enumerate(names)
+        if re.fullmatch(_ZONE_COLUMN, _bare(name)) or (name == time and re.search(_ZONE_NAME, name))
+    ]
+
+
+def phase_named(cell: str) -> int:
+    """A position in PHASES, or -1."""
+    key = _key(_words(cell))
+    patterns = *(f"({each})n?" for each in (_A, _B, _C)), _N, f"{_TOTAL}?"
+    return next((at for at, pattern in enumerate(patterns) if re.fullmatch(pattern, key)), -1)
+
+
+def _unaccented(name: str) -> str:
+    return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name)).replace("ß", "ss")
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", _unaccented(name).lower())
+
+
 def _words(name: str) -> list[str]:
-    name = unicodedata.normalize("NFKC", name).replace("相", "")
+    name = re.sub(rf"[(\[]{_ZONE_NAME}[)\]]|相", "", _unaccented(name))
     if obis := re.search(_OBIS_IN_HEX, name):
         return [f"obis{int(obis[1], 16)}"]
     if obis := re.search(_OBIS, name):
@@ -200,6 +242,20 @@ class Vocabulary:
             return self.match(f"{name} {phase}")
         return match
 
+    def tag(self, name: str) -> tuple[str, str]:
+        """The device and the register in a historian's tag, such as `Mill.TX1.Voltage A`."""
+        cuts, whole = list(re.finditer(r"[./:\\|_]", name[:200])), self.match(name)
+        if whole:
+            mapped = whole.rank == 0 and cuts and not re.search(_DATA, name)
+            return name[: cuts[-1].start()] if mapped else "", name
+        for cut in cuts:
+            device, match = name[: cut.start()], self.match(name[cut.end() :])
+            # A vague ending may be that of the voltage between two lines.
+            sure = match and (match.rank < VAGUE or match.field == "p_kw")
+            if sure and not re.search(_DERIVED, device):
+                return device, name[cut.end() :]
+        return "", name
+
     def plain_types(self, names: Sequence[str]) -> dict[int, pa.DataType]:
         """The types of the columns of measurements and of the time, were they written plainly."""
         types = {}
@@ -231,9 +287,10 @@ class Vocabulary:
         found = {at: match for at, name in enumerate(names) if (match := self.match(name))}
         fields, measured = self.fields, measurements(self.model)
         if measured and "attributes" not in self.model.model_fields:
-            fields += _LONG_NAMES
-            if not any(match.field in measured for match in found.values()):
-                found = self._long_columns(names, found) | found
+            fields += _LONG_NAMES | _ROW_NAMES
+            wide = any(match.field in measured for match in found.values())
+            found = _others(names, found, _ROW_NAMES | ({} if wide else _LONG_NAMES)) | found
+            found |= _red_yellow_blue(names, found)
         # In the long form, --map may name a register instead.
         if not {"register", "value"} <= {match.field for match in found.values()}:
             check_mapped(names, self.mapping)
@@ -260,13 +317,24 @@ class Vocabulary:
                 columns[field] = (claims[0][1], found[claims[0][1]])
         return Layout(columns, {at for at, match in found.items() if match.field == IGNORE})
 
-    @staticmethod
-    def _long_columns(names: Sequence[str], taken: Mapping[int, Match]) -> dict[int, Match]:
-        keys = {at: re.sub(r"[\W_]", "", name.lower()) for at, name in enumerate(names)}
-        return {
-            at: Match(field, rank=rank)
-            for field, patterns in _LONG_NAMES.items()
-            for rank, pattern in enumerate(patterns, 1)
-            for at, key in keys.items()
-            if at not in taken and re.fullmatch(pattern, key)
-        }
+
+def _others(
+    names: Sequence[str], taken: Mapping[int, Match], known: Mapping[str, Sequence[str]]
+) -> dict[int, Match]:
+    return {
+        at: Match(field, rank=rank)
+        for field, patterns in known.items()
+        for rank, pattern in enumerate(patterns, 1)
+        for at, name in enumerate(names)
+        if at not in taken and re.fullmatch(pattern, _bare(name))
+    }
+
+
+def _red_yellow_blue(names: Sequence[str], found: Mapping[int, Match]) -> dict[int, Match]:
+    """Beside a phase Y, the phase B is the third."""
+    seconds = {at: set(re.findall("[by]", _key(_words(names[at])))) for at in found}
+    seconds = {at: each for at, each in seconds.items() if found[at][::2] in (("ub", 1), ("ib", 1))}
+    if {"y"} not in seconds.values():
+        return {}
+    blue = (at for at, letters in seconds.items() if letters == {"b"})
+    return {at: found[at]._replace(field=found[at].field[0] + "c") for at in blue}

@@ -18,11 +18,11 @@ from gridwarden.events.learning import TASKS
 from gridwarden.streams.files.clocks import TimeColumn
 from gridwarden.streams.files.conventions import Conventions
 from gridwarden.streams.files.fields import EventReader, Piece, completed
+from gridwarden.streams.files.folding import fold
 from gridwarden.streams.files.formats import Source
 from gridwarden.streams.files.free_columns import as_labels, free_names, number_columns
 from gridwarden.streams.files.names import check_mapped
 from gridwarden.streams.files.options import FileOptions
-from gridwarden.streams.files.registers import fold
 from gridwarden.streams.files.sheet import Sheet, is_dated, is_text
 from gridwarden.streams.files.sorting import PLACE
 from gridwarden.streams.files.times import DATE_ORDERS, looks_like_times

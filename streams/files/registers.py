@@ -2,20 +2,18 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gridwarden.events.base import Event
 from gridwarden.events.columns import Rejection, measurements
 from gridwarden.streams.files.names import EXPORT, IGNORE, VAGUE, Match, Vocabulary
 from gridwarden.streams.files.numbers import Wanted, read_numbers
+from gridwarden.streams.files.options import FileOptions
 from gridwarden.streams.files.sheet import Sheet, as_text, distinct
 from gridwarden.streams.files.sorting import PLACE
 from gridwarden.streams.files.units import scale
 
 REGISTER, VALUE, RANK = "_register", "_value", "_rank"
 """A row's field, by position in `fields_of`; its value; and how sure its name is."""
-PARTS = "_parts"
-"""The places of all the rows that a reading was put together from."""
 
 
 def fields_of(model: type[Event]) -> list[str]:
@@ -23,9 +21,12 @@ def fields_of(model: type[Event]) -> list[str]:
 
 
 def read_registers(
-    sheet: Sheet, index: dict[str, int], vocabulary: Vocabulary, decimal: str | None
-) -> tuple[dict[str, pa.Array], list[Rejection]]:
-    """The columns REGISTER, VALUE and RANK, and the rows of registers that are not measurements."""
+    sheet: Sheet, index: dict[str, int], vocabulary: Vocabulary, options: FileOptions
+) -> tuple[dict[str, pa.ChunkedArray], list[Rejection]]:
+    """The columns REGISTER, VALUE and RANK, and the rows of registers that are not measurements.
+
+    Where no column names the meter, tags may, and then `meter_id` is among the columns.
+    """
     count, fields = len(sheet.lines), fields_of(vocabulary.model)
     spellings, kinds = [], np.zeros(count, np.int64)
     for part in ("register", "phase", "unit"):
@@ -40,22 +41,26 @@ def read_registers(
 
     register, rank = np.zeros(count, np.int8), np.zeros(count, np.int8)
     values, rejections = np.full(count, np.nan, np.float32), []
+    devices = np.full(count, None)
     order = np.argsort(kinds, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1) if count else []:
         name, phase, unit = (text[codes[rows[0]]] for text, codes in spellings)
-        match = vocabulary.register(name, phase)
-        sheet.conventions.seen(REGISTER, [name if match else None])
+        device, ending = ("", name) if "meter_id" in index else vocabulary.tag(name)
+        match = vocabulary.register(ending, phase)
+        sheet.conventions.seen(REGISTER, [name, ending] if match else [None])
         if refusal := _refusal(vocabulary, match, f"{name} {phase}".strip()[:60], unit):
             rejections += [Rejection(row, *refusal) for row in rows.tolist()]
             continue
         assert match
+        devices[rows] = device or None
         cells = pa.table({name: sheet.table.column(index["value"]).take(rows)})
         own = sheet.with_cells(cells, sheet.lines[rows])
         wanted = Wanted(vocabulary.unit(match.field), unit or match.unit, pa.float32())
-        values[rows] = np.asarray(read_numbers(own, {0: wanted}, decimal)[0].values)
+        values[rows] = np.asarray(read_numbers(own, {0: wanted}, options.decimal)[0].values)
         register[rows], rank[rows] = fields.index(match.field), match.rank
     columns = {REGISTER: register, VALUE: values, RANK: rank}
-    return {name: pa.array(column) for name, column in columns.items()}, rejections
+    columns |= {"meter_id": devices} if devices.any() and not options.meter_id else {}
+    return {name: pa.chunked_array([column]) for name, column in columns.items()}, rejections
 
 
 def _refusal(
@@ -71,23 +76,16 @@ def _refusal(
     return None
 
 
-def fold(table: pa.Table, model: type[Event]) -> tuple[pa.Table, list[Rejection]]:
-    """Make one reading of each meter's registers at one time, and add the column PARTS.
-
-    Whole readings among the rows stay as they are. Rejections are by place.
-    """
-    if REGISTER not in table.column_names or not table:
-        return table, []
-    fields, places = fields_of(model), np.asarray(table[PLACE])
-    register = np.asarray(table[REGISTER].fill_null(-1))
-    values, rank = np.asarray(table[VALUE]), np.asarray(table[RANK].fill_null(0))
-    meters, times = _codes(table["meter_id"]), _codes(table["time"])
-    whole = register < 0
-    keys = np.where(whole, -1 - np.arange(len(table)), times * len(table) + meters)
-    readings = _codes(pa.chunked_array([keys]))
+def join_registers(
+    table: pa.Table, readings: np.ndarray, model: type[Event]
+) -> tuple[dict[str, np.ndarray], np.ndarray, list[Rejection]]:
+    """The values of each of the numbered `readings`, and the rows that contradict others."""
+    fields, rows = fields_of(model), np.flatnonzero(table[REGISTER].is_valid())
+    register, values, rank = (np.asarray(table[n].drop_null()) for n in (REGISTER, VALUE, RANK))
+    owners, places = readings[rows], np.asarray(table[PLACE])[rows]
 
     # Of one field's rows, a number counts before a blank, then the surer name, then the first.
-    cells = readings * (len(fields) + 1) + register + 1
+    cells = owners * len(fields) + register
     order = np.argsort(cells * 8 + np.isnan(values) * 4 + rank, kind="stable")
     leads = np.diff(cells[order], prepend=-1) != 0
     winners = order[leads]
@@ -102,27 +100,11 @@ def fold(table: pa.Table, model: type[Event]) -> tuple[pa.Table, list[Rejection]
         for row, rival in zip(order[conflicts], rivals[conflicts], strict=True)
     ]
 
-    parts = order[~conflicts]
-    starts = np.flatnonzero(np.diff(readings[parts], prepend=-1, append=-1)).astype(np.int32)
-    folded = table.drop_columns([REGISTER, VALUE, RANK]).take(
-        np.minimum.reduceat(parts, starts[:-1])
-    )
-    winners = winners[~whole[winners]]
-    grid = np.full((len(fields), len(folded)), np.nan, np.float32)
-    grid[register[winners], readings[winners]] = values[winners]
-    *measured, export = grid
-    if "p_kw" in fields:
-        imported = np.zeros(len(folded), bool)
-        powers = winners[register[winners] == fields.index("p_kw")]
-        imported[readings[powers]] = rank[powers] == VAGUE
-        measured[fields.index("p_kw")] -= np.where(imported, np.nan_to_num(export), 0)
-    columns = dict(zip(folded.column_names, folded.columns, strict=True))
-    for name, numbers in zip(fields, measured, strict=False):
-        column = pa.array(numbers, mask=np.isnan(numbers))
-        columns[name] = pc.coalesce(columns[name], column) if name in columns else column
-    return pa.table(columns | {PARTS: pa.ListArray.from_arrays(starts, places[parts])}), rejections
-
-
-def _codes(column: pa.ChunkedArray) -> np.ndarray:
-    """A number for each distinct value, in order of first appearance."""
-    return np.asarray(pc.dictionary_encode(column.combine_chunks()).indices, np.int64)
+    grid = np.full((len(fields), readings.max() + 1), np.nan, np.float32)
+    grid[register[winners], owners[winners]] = values[winners]
+    joined = dict(zip(fields, grid, strict=True))
+    export = np.nan_to_num(joined.pop(EXPORT))
+    if "p_kw" in joined:
+        imports = winners[(register[winners] == fields.index("p_kw")) & (rank[winners] == VAGUE)]
+        joined["p_kw"][owners[imports]] -= export[owners[imports]]
+    return joined, rows[order[conflicts]], rejections

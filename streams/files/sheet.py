@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gridwarden.events.columns import Rejection, text_buffers
+from gridwarden.events.errors import InputError
 from gridwarden.streams.files.conventions import Conventions
 
 EITHER_MARK = r"[1-9]\d{0,2}[.,]\d{3}"
@@ -32,6 +33,8 @@ class Sheet:
     """Whether the format has numbers of its own, whose points say nothing of its text cells."""
     conventions: Conventions = field(default_factory=Conventions)
     may_gain_columns: bool = False
+    code_page_is_unknown: bool = False
+    """Nothing in a table tells one single-byte code page from the next."""
 
     def with_cells(self, table: pa.Table, lines: np.ndarray) -> "Sheet":
         return replace(self, table=table, lines=lines)
@@ -97,6 +100,17 @@ def cell_at(sheet: Sheet, index: int, row: int) -> str:
     """Where a cell is and what it holds, for a message."""
     cell = str(sheet.table.column(index)[row].as_py())[:60]
     return f"line {sheet.lines[row]} has {cell!r} under {sheet.table.column_names[index]!r}"
+
+
+def check_letters(sheet: Sheet, index: int) -> None:
+    """Refuse a column whose text is kept, if it depends on a code page that is not known."""
+    column = sheet.table.column(index)
+    if sheet.code_page_is_unknown and is_text(column):
+        for row in np.flatnonzero(matches(as_text(column), r"[^\x00-\x7f°]"))[:1].tolist():
+            raise InputError(
+                f"{cell_at(sheet, index, row)} if it is in windows-1252. Confirm that with "
+                "--encoding windows-1252, or name another, such as windows-1250."
+            )
 
 
 def quoted(column: pa.ChunkedArray, row: int) -> str:

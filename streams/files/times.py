@@ -10,13 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gridwarden.events.columns import TIMESTAMP
+from gridwarden.events.errors import InputError
+from gridwarden.streams.files.options import FileOptions
 from gridwarden.streams.files.sheet import Sheet, as_text, distinct, is_dated, is_text, matches
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
-_MONTHS = "jan feb mar|mär|mrz apr may|mai jun jul aug sep oct|okt nov dec|dez"
-# CST, IST and BST each name several zones, so they are absent.
+_MONTHS = "jan f[eé][bv] mar|mär|mrz a[pv]r ma[yi] jui?n jui?l aug|ao[uû] sep o[ck]t nov d[eé][cz]"
+# Each of these names several zones, or has a winter time that does.
+_UNCLEAR_ZONES = r"(?i) (C[SD]T|IST|BST|A[SD]T)$"
 _ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "eet": 2}
 _ZONE_HOURS |= {"eest": 3, "est": -5, "edt": -4, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
+_ZONE_HOURS |= {"mez": 1, "mesz": 2}
 _CLOCK = (
     r"(?P<hour>\d\d?)[:.时h](?P<minute>\d\d?)分?(?:[:.]?(?P<second>\d\d(?:[.,]\d+)?)秒?)?"
     rf" ?(?P<half>[ap]?)(?:\.?m\.?)? ?(?P<zone>{'|'.join(_ZONE_HOURS)}|)"
@@ -41,7 +45,11 @@ def has_clocks(time: pa.ChunkedArray) -> bool:
     """Whether a column has times of day without dates."""
     if is_dated(time):
         return False
-    return bool(matches(distinct(as_text(time))[0], rf"(?i)^{_CLOCK}$").any())
+    return bool(
+        matches(
+            distinct(as_text(time))[0], rf"(?i)^([上下]午 ?)?{_CLOCK}( uhr| [a-z]{{2}}t)?$"
+        ).any()
+    )
 
 
 def with_date(date: pa.ChunkedArray, clock: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -63,7 +71,7 @@ def looks_like_times(column: pa.ChunkedArray) -> bool:
     return bool(2 * dated.sum() > len(text))
 
 
-def read_times(column: pa.ChunkedArray, sheet: Sheet, date_order: str | None, name: str) -> Times:
+def read_times(column: pa.ChunkedArray, sheet: Sheet, options: FileOptions, name: str) -> Times:
     if is_dated(column):
         naive = getattr(column.type, "tz", None) is None
         return Times(column.cast(TIMESTAMP, safe=False), np.full(len(column), naive))
@@ -71,13 +79,19 @@ def read_times(column: pa.ChunkedArray, sheet: Sheet, date_order: str | None, na
         for kind in (TIMESTAMP, pa.timestamp("us")):
             try:
                 column.slice(0, 1).cast(kind)  # A cast that fails still tries every row.
-                return read_times(column.cast(kind), sheet, date_order, name)
+                return read_times(column.cast(kind), sheet, options, name)
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 continue
     text, indices = distinct(as_text(column))
     rows = np.asarray(indices)
+    for row in [] if options.timezone else np.flatnonzero(matches(text, _UNCLEAR_ZONES)[rows])[:1]:
+        raise InputError(
+            f"line {sheet.lines[row]} has the time {text[rows[row]].as_py()!r}, whose zone could "
+            "be one of several. Name it as in --timezone America/Chicago."
+        )
+    text = pc.replace_substring_regex(text, _UNCLEAR_ZONES, "")
     microseconds, valid, zoneless = _from_text(
-        text, date_order, partial(_only_order, sheet, name, text, rows)
+        text, options.date_order, partial(_only_order, sheet, name, text, rows)
     )
     values = pa.array(microseconds, TIMESTAMP, mask=~valid).take(indices)
     return Times(pa.chunked_array([values]), zoneless[rows])
@@ -87,13 +101,15 @@ def _in_digits(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """Respell 20240131 and 31 Jan 2024, and mark those that named their month."""
     text = pc.utf8_lower(text)
     for pattern, replacement in (
-        (r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", ""),
+        (r"^((mon|tue|wed|thu|fri|sat|sun)[a-z]*|mo|di|mi|do|fr|sa|so)\.?,? | uhr$", ""),
+        (r" ?上午 ?([\d:]+)$", r" \1 am"),
+        (r" ?下午 ?([\d:]+)$", r" \1 pm"),
         (r"^((?:19|20)\d\d)([01]\d)([0-3]\d)[t _]?(\d\d)(\d\d)(\d\d)?(z?)$", r"\1-\2-\3 \4:\5\6\7"),
         (r"^((?:19|20)\d\d)([01]\d)([0-3]\d)($|[t ])", r"\1-\2-\3\4"),
         (r"^([a-zä]{3,})\.? (\d\d?)(?:st|nd|rd|th)?,? ", r"\2 \1 "),
     ):
         text = pc.replace_substring_regex(text, pattern, replacement)
-    named = matches(text, r"^\d+\.?[-/ ]?[a-zä]{3}")
+    named = matches(text, r"^\d+\.?[-/ ]?[a-zäéû]{3}")
     if named.any():
         for number, month in enumerate(_MONTHS.split(), 1):
             pattern = rf"^(\d+)\.?[-/ ]?(?:{month})[a-z]*[.,]?[-/ ]?"
