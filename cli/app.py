@@ -1,5 +1,7 @@
 """The `gridwarden` command."""
 
+import atexit
+import gc
 import importlib
 import pkgutil
 import sys
@@ -21,6 +23,9 @@ for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
 
 
 def main() -> None:
+    # Searching the libraries' objects for cycles, on import and at exit, costs half a second.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except GridwardenError as error:

@@ -1,21 +1,21 @@
 """The files that a command was given, as batches of events in order of time."""
 
 import codecs
-import sys
+import json
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gridwarden.cli.accounts import Accounts
 from gridwarden.cli.options import Inputs
-from gridwarden.cli.printing import inert, tell
+from gridwarden.cli.printing import Progress, tell
 from gridwarden.events.base import Event
 from gridwarden.events.columns import Rejection, arrow_schema, check_rows, to_table
 from gridwarden.events.errors import InputError
@@ -23,13 +23,16 @@ from gridwarden.streams.codecs.arrow_records import conform
 from gridwarden.streams.codecs.json_records import read_singly
 from gridwarden.streams.files import EventFile, FileOptions, read_events
 from gridwarden.streams.files.fields import Piece, completed
+from gridwarden.streams.files.folding import PARTS, fold
+from gridwarden.streams.files.interleaving import dates, interleaved
 from gridwarden.streams.files.reader import scan_events
-from gridwarden.streams.files.registers import PARTS, fold
 from gridwarden.streams.files.sorting import PLACE, SortedSpill, abreast
+from gridwarden.streams.recording.span import Span
 from gridwarden.streams.settings import name_and_path
 from gridwarden.streams.topics import (
     COMMANDS,
     GRIDS,
+    LABELS,
     READINGS,
     REGIONS,
     STREAMS,
@@ -38,21 +41,10 @@ from gridwarden.streams.topics import (
     stream_of_change,
 )
 
-Progress = Callable[[str, int, int], None]
-"""Takes a file's path, and its bytes read and in all."""
-
 # Small cuts also keep published streams abreast, well within the time that workers wait.
 _BULK_EVENTS, _OTHER_EVENTS = 32_768, 2_000
 _LINES_IN_A_FILE = 2**40
-_REJECTIONS_ON_A_TERMINAL = 200
-
-
-@dataclass
-class Counts:
-    """Of the rows in a stream's files."""
-
-    read: int = 0
-    rejected: int = 0
+_ALL_TIME = Span()
 
 
 class FileBatch(dict[str, pa.Table]):
@@ -77,19 +69,20 @@ class FileBatch(dict[str, pa.Table]):
 
 
 class Feed:
-    """All changes in one batch, and then the other streams cut at the same times.
+    """The changes, and then the other streams cut at the same times.
 
     Changes say for themselves when they apply, and those without a time build on one another,
-    so they keep their files' order. Notes and rejected rows go to standard error.
+    so they keep their files' order. A grid's dated changes wait for their places among the
+    commands. Notes and rejected rows go to standard error.
     """
 
-    def __init__(self, stack: ExitStack, options: FileOptions) -> None:
-        self.counts: dict[str, Counts] = {}
-        self._stack, self._options = stack, options
+    def __init__(self, stack: ExitStack, options: FileOptions, span: Span) -> None:
+        self.accounts = Accounts()
+        self._stack, self._options, self._span = stack, options, span
         self._paths: list[str] = []
         self._changes: dict[str, list[pa.Table]] = {}
         self._spills: dict[str, SortedSpill] = {}
-        self._reported = self._passes = 0
+        self._passes = 0
 
     @property
     def streams(self) -> list[str]:
@@ -101,36 +94,48 @@ class Feed:
         changes = sum(len(table) for tables in self._changes.values() for table in tables)
         return changes + sum(map(len, self._spills.values()))
 
+    @property
+    def has_events(self) -> bool:
+        return any(spill for name, spill in self._spills.items() if name != LABELS.name)
+
     def __iter__(self) -> Iterator[FileBatch]:
         self._passes += 1
         first_pass = self._passes == 1
         changes = {n: pa.concat_tables(self._changes[n]) for n in STREAMS if n in self._changes}
-        yield FileBatch(self, changes, sum(map(len, changes.values())))
         sizes = {n: _BULK_EVENTS if STREAMS[n].takes_arrow else _OTHER_EVENTS for n in self._spills}
-        for placed in abreast(self._spills, sizes):
-            rows = sum(map(len, placed.values()))
-            for name, table in placed.items():
+        for tables in interleaved(changes, abreast(self._spills, sizes)):
+            placed, rows = {}, sum(map(len, tables.values()))
+            for name, table in tables.items():
                 placed[name], conflicts = fold(table, STREAMS[name].model)
                 self.reject(name, conflicts if first_pass else [])
             yield FileBatch(self, placed, rows)
 
     def reject(self, name: str, by_place: Iterable[Rejection]) -> None:
-        self._report(name, map(self._describe, by_place))
+        for place, reason, detail in by_place:
+            file, line = divmod(place, _LINES_IN_A_FILE)
+            self.accounts.reject(name, self._paths[file], f"line {line}", reason, detail)
 
     def add_events(self, stream: Stream, path: str, progress: Progress | None) -> None:
         if stream.name not in self._spills:
             self._spills[stream.name] = self._stack.enter_context(closing(SortedSpill()))
         spill, start = self._spills[stream.name], self._open(path)
-        before = len(spill)
+        before, outside = len(spill), 0
+        # What was found later may still be the truth of an event in the range.
+        span = _ALL_TIME if stream is LABELS else self._span
         # Rejections wait too, because a file may have to be read again.
-        with tempfile.SpooledTemporaryFile(1 << 20, "w+", encoding="utf-8") as refused:
+        with tempfile.SpooledTemporaryFile(1 << 20, "w+") as refused:
 
             def tables(pieces: Iterator[Piece]) -> Iterator[pa.Table]:
+                nonlocal outside
+                outside = 0
                 refused.seek(0)
                 refused.truncate()
                 for table, rejections in pieces:
-                    for bad in rejections:
-                        refused.write(self._describe(bad._replace(position=start + bad[0])) + "\n")
+                    for line, *why in rejections:
+                        refused.write(json.dumps([start + int(line), *why]) + "\n")
+                    if table and span != _ALL_TIME:
+                        inside = table.filter(span.holds(table))
+                        table, outside = inside, outside + len(table) - len(inside)
                     if table:
                         yield _placed(table.drop_columns(PLACE), start + np.asarray(table[PLACE]))
 
@@ -139,16 +144,20 @@ class Feed:
                 stream.model,
                 self._options,
                 lambda pieces: spill.add(tables(pieces)),
-                progress and partial(progress, path),
+                progress and (lambda done, size: progress(path, done / (size or 1))),
             )
             refused.seek(0)
-            self._close(stream, len(spill) - before, notes, map(str.rstrip, refused))
+            rejections = (Rejection(*json.loads(line)) for line in refused)
+            self._close(stream, len(spill) - before, outside, notes, rejections)
 
     def add_changes(self, stream: Stream, path: str, file: EventFile) -> None:
         start = self._open(path)
-        self._changes.setdefault(stream.name, []).append(_placed(file.table, start + file.lines))
+        table = _placed(file.table, start + file.lines)
+        if stream is GRIDS:
+            table = table.filter(dates(table) < self._span.end)
+        self._changes.setdefault(stream.name, []).append(table)
         refused = (bad._replace(position=start + bad.position) for bad in file.rejections)
-        self._close(stream, len(file.table), file.notes, map(self._describe, refused))
+        self._close(stream, len(table), len(file.table) - len(table), file.notes, refused)
 
     def register_meters(self, nominal_voltage: float | None, wiring: str | None) -> None:
         """Register every meter of the readings, before any topology file, which so wins."""
@@ -171,34 +180,26 @@ class Feed:
         self._paths.append("standard input" if path == "-" else path)
         return (len(self._paths) - 1) * _LINES_IN_A_FILE
 
-    def _close(self, stream: Stream, used: int, notes: list[str], refused: Iterable[str]) -> None:
+    def _close(
+        self, stream: Stream, used: int, outside: int, notes: list[str], bad: Iterable[Rejection]
+    ) -> None:
         for note in notes:
             tell(f"{self._paths[-1]}: {note}")
-        counts = self.counts.setdefault(stream.name, Counts())
-        counts.read += used + self._report(stream.name, refused)
-        if not used:
+        counts = self.accounts.counts[stream.name]
+        before = counts.rejected
+        self.reject(stream.name, bad)
+        counts.read += used + counts.rejected - before
+        counts.outside += outside
+        if not (used or outside):
             raise InputError(f"{self._paths[-1]} has no usable {stream.name}")
-
-    def _describe(self, bad: Rejection) -> str:
-        file, line = divmod(bad.position, _LINES_IN_A_FILE)
-        return inert(f"{self._paths[file]}, line {line}: {bad.reason}: {bad.detail}")
-
-    def _report(self, name: str, lines: Iterable[str]) -> int:
-        before, most = self._reported, _REJECTIONS_ON_A_TERMINAL if sys.stderr.isatty() else np.inf
-        for line in lines:
-            if self._reported < most:
-                tell(line)
-            elif self._reported == most:
-                tell("More rows are rejected. To list them all, add 2> rejected.txt")
-            self._reported += 1
-        if self._reported > before:
-            self.counts.setdefault(name, Counts()).rejected += self._reported - before
-        return self._reported - before
 
 
 @contextmanager
 def open_feed(
-    inputs: Inputs, now: datetime | None = None, progress: Progress | None = None
+    inputs: Inputs,
+    now: datetime | None = None,
+    progress: Progress | None = None,
+    span: Span = _ALL_TIME,
 ) -> Iterator[Feed]:
     """Read and check every file, so that an unusable one stops a command before its first batch.
 
@@ -214,7 +215,7 @@ def open_feed(
         for _, _, detail in check_rows(TOPOLOGY.model, trial):
             raise InputError(f"invalid option {detail}")
     with ExitStack() as stack:
-        feed = Feed(stack, options)
+        feed = Feed(stack, options, span)
         for path in inputs.regions or []:
             from gridwarden.streams.files.regions import read_regions
 
@@ -231,6 +232,8 @@ def open_feed(
             feed.register_meters(inputs.nominal_voltage, inputs.wiring)
         if not feed.streams:
             raise InputError("name a file with --readings, --faults or another option of --help")
+        if span != _ALL_TIME and not feed.has_events:
+            raise InputError("the files have no events in the range of --since and --until")
         yield feed
 
 

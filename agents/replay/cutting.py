@@ -7,6 +7,7 @@ import numpy as np
 
 from gridwarden.agents.processor import Batch
 from gridwarden.events.columns import microseconds
+from gridwarden.streams.files.interleaving import interleaved
 from gridwarden.streams.files.sorting import abreast
 from gridwarden.streams.topics import LABELS, STREAMS
 
@@ -24,12 +25,11 @@ def parted(batch: Batch) -> tuple[Batch, Batch]:
 
 
 def by_count(batch: Batch, labels: int, others: int) -> Iterator[Batch]:
-    """The changes, and then pieces with about this many events of each slow stream."""
+    """Pieces with about this many events of each slow stream, and the changes among them."""
     changes, events = parted(batch)
-    if changes:
-        yield changes
     sizes = {name: _BULK_EVENTS if STREAMS[name].takes_arrow else others for name in events}
-    yield from abreast({n: [table] for n, table in events.items()}, sizes | {LABELS.name: labels})
+    pieces = abreast({n: [table] for n, table in events.items()}, sizes | {LABELS.name: labels})
+    yield from filter(None, interleaved(changes, pieces))
 
 
 class Pace:

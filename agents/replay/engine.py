@@ -21,7 +21,7 @@ from gridwarden.events.learning import task_of
 from gridwarden.events.outputs import Output
 from gridwarden.models.bundle import Bundle, unpack_bundle
 from gridwarden.streams.settings import Settings
-from gridwarden.streams.topics import ALERTS, LABELS, SAMPLES, STREAMS
+from gridwarden.streams.topics import ALERTS, COMMANDS, LABELS, SAMPLES, STREAMS
 
 if TYPE_CHECKING:
     from gridwarden.agents.replay.served import Served
@@ -136,6 +136,10 @@ class Replay:
     ) -> Results:
         published: list[Output] = []
         for job, outcome in scored.items():
+            if COMMANDS in job.streams:
+                # A sweep's answers come after those of the piece's later commands.
+                outcome.alerts.sort(key=_time)
+                outcome.verdicts = sorted(outcome.verdicts, key=_time)
             if self._followers and job.publishes_verdicts:
                 outcome.verdicts = list(outcome.verdicts)
                 published += outcome.verdicts
@@ -230,7 +234,7 @@ def _only(streams: Collection[str], outcome: Outcome) -> Outcome:
 def replay(
     streams: Batch, settings: Settings, *, learn: bool = False, incidents: bool = False
 ) -> Iterator[Results]:
-    """Replay whole tables, each in order of time. Topology applies as of its own times."""
+    """Replay whole tables, each in order of time. Changes apply as of their own times."""
     whole = partial(by_count, labels=2_000, others=2_000)
     run = Replay(streams, settings, learn=learn, incidents=incidents, cutter=whole)
     yield from run.feed(streams)

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
+from gridwarden.cli.history.sources import Sources
 from gridwarden.cli.options import grouped
-from gridwarden.cli.sources import Sources
 from gridwarden.events.errors import InputError
 
 if TYPE_CHECKING:
     from gridwarden.agents.replay import Replay
-    from gridwarden.cli.history import History
+    from gridwarden.cli.history.opening import History
     from gridwarden.streams.settings import Settings
 
 commands = typer.Typer()
@@ -49,9 +49,9 @@ def backtest(
 
     Each side is the settings in force, changed by its own options.
     """
-    from gridwarden.cli.history import named_files, open_history
+    from gridwarden.cli.history.opening import named_files, open_history
+    from gridwarden.cli.history.replaying import check_output, report_learning, settings_for
     from gridwarden.cli.printing import progress_bar, show, tell
-    from gridwarden.cli.replaying import check_output, report_learning, settings_for
     from gridwarden.training.backtest.ledger import BASELINE, CANDIDATE, Ledger
     from gridwarden.training.backtest.report import score_rows, write_report
     from gridwarden.training.backtest.run import Backtest
@@ -87,10 +87,10 @@ def backtest(
                 report, test, findings, batches, about | {BASELINE: was, CANDIDATE: becomes}
             )
 
-    for name in history.counts:
+    for name, account in history.counts.items():
         more = f"; the candidate rejects {more_rejected[name]:+,}" if more_rejected[name] else ""
         more = f"; {findings.labels:,} judge the meters' alarms" if name == "labels" else more
-        tell(history.summary(name) + more)
+        tell(f"{name}: {account}{more}")
     report_learning(candidate, None)
     told = (f"{findings.changes[name]:,} {name}" for name in ("appeared", "vanished", "moved"))
     tell(f"alerts: {', '.join(told)}, {findings.changes['same']:,} unchanged")
@@ -112,7 +112,7 @@ class _Side(NamedTuple):
     def start(self, history: "History") -> tuple["Replay", str]:
         """Also says what it is."""
         from gridwarden.agents.replay import Replay
-        from gridwarden.cli.replaying import models_in
+        from gridwarden.cli.history.replaying import models_in
 
         served = None if self.learn else history.served(models_in(self.models))
         words = "The settings in force" + (" and the versions that served" if served else "")

@@ -24,13 +24,15 @@ def publish(inputs: Inputs, kafka: Kafka = None, prefix: Prefix = None) -> None:
     with (
         Client(kafka, prefix=prefix) as client,
         progress_bar() as progress,
-        open_feed(inputs, now, lambda path, done, size: progress(path, done / (size or 1))) as feed,
+        open_feed(inputs, now, progress) as feed,
     ):
         for batch in feed:
             progress("Publishing", sent / max(feed.total, 1))
-            sent += sum(client.publish(name, table) for name, table in batch.items())
-    for name, counts in feed.counts.items():
-        tell(f"{name}: {counts.read - counts.rejected:,} published, {counts.rejected:,} rejected")
+            for name, table in batch.items():
+                client.publish(name, table)
+            sent += batch.rows
+    for name, counts in feed.accounts.counts.items():
+        tell(f"{name}: {counts.used:,} published, {counts.losses()}")
 
 
 @commands.command()

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
+from gridwarden.cli.history.sources import Since, Sources, Until, span_of
 from gridwarden.cli.options import Kafka, Models, Prefix, Redis, grouped
-from gridwarden.cli.sources import Since, Sources, Until, span_of
 from gridwarden.events.errors import InputError
 
 commands = typer.Typer()
@@ -48,9 +48,14 @@ def replay(
     """
     from gridwarden.agents.replay import Replay
     from gridwarden.agents.replay.cutting import Pace
-    from gridwarden.cli.history import open_history
+    from gridwarden.cli.history.opening import open_history
+    from gridwarden.cli.history.replaying import (
+        check_output,
+        models_in,
+        report_learning,
+        settings_for,
+    )
     from gridwarden.cli.printing import progress_bar, show, tell
-    from gridwarden.cli.replaying import check_output, models_in, report_learning, settings_for
 
     if verdicts and incidents:
         raise InputError("give only one of --verdicts and --incidents")
@@ -77,9 +82,9 @@ def replay(
         for results in history.play(run, progress):
             write(getattr(results, wanted))
             raised.update(alert.kind for alert in results.alerts if alert.state == "raised")
-    for name in history.counts:
+    for name, counts in history.counts.items():
         unread = name == "labels" and not learn
-        tell("labels: left aside without --learn" if unread else history.summary(name))
+        tell("labels: left aside without --learn" if unread else f"{name}: {counts}")
     episodes = ", ".join(f"{count:,} {kind}" for kind, count in raised.most_common())
     tell(f"episodes: {episodes or 'none'}")
     if learn:
@@ -87,7 +92,7 @@ def replay(
 
 
 def _parquet(path: Path, wanted: str) -> Any:
-    from gridwarden.cli.parquet import parquet_output
+    from gridwarden.cli.history.parquet import parquet_output
     from gridwarden.events.dispatch import Assessment
     from gridwarden.events.incidents import Incident
     from gridwarden.events.outputs import Alert, Verdict
@@ -113,7 +118,7 @@ def record(
     prefix: Prefix = None,
 ) -> None:
     """Save the input topics as Parquet for `replay`, with the model versions that served."""
-    from gridwarden.cli import recordings
+    from gridwarden.cli.history import recordings
     from gridwarden.cli.printing import progress_bar, tell
     from gridwarden.streams.settings import load_settings
 

@@ -12,11 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gridwarden.cli import loading
-from gridwarden.cli.loading import Counts, open_feed
+from gridwarden.cli.loading import open_feed
 from gridwarden.cli.options import Inputs
 from gridwarden.events.columns import Rejection, to_dicts
 from gridwarden.streams.files import reader, sorting
-from tests.cli.test_replay import lines, run
 
 START = datetime(2024, 1, 10, tzinfo=UTC)
 ROWS = [
@@ -53,6 +52,11 @@ def as_csv(rows):
     return "meter,time,ua\n" + "".join(cells)
 
 
+def totals(feed):
+    counts = feed.accounts.counts["readings"]
+    return counts.read, counts.rejected
+
+
 def readings_of(feed):
     rows = [row for batch in feed if "readings" in batch for row in to_dicts(batch["readings"])]
     assert [row["time"] for row in rows] == sorted(row["time"] for row in rows)
@@ -76,7 +80,7 @@ def test_any_order_gives_the_same_readings(tmp_path, monkeypatch, order, way):
             (tmp_path / path).write_text(as_csv(rows[number :: len(paths)]))
     with open_feed(Inputs(readings=paths, nominal_voltage=230)) as feed:
         assert readings_of(feed) == readings_of(feed) == ROWS
-        assert feed.counts == {"readings": Counts(len(ROWS), 0)}
+        assert totals(feed) == (len(ROWS), 0)
         assert sum(batch.rows for batch in feed) == feed.total
         assert len(next(iter(feed))["topology"]) == 4
 
@@ -121,7 +125,7 @@ def test_registers_meet_across_files_and_are_rejected_together(tmp_path, monkeyp
         {"meter_id": "N", "ua": 229},
         {"meter_id": "M", "ua": 231},
     ]
-    assert feed.counts["readings"] == Counts(read=6, rejected=4)
+    assert totals(feed) == (6, 4)
     told = capsys.readouterr().err
     for rejection in (
         "i, line 3: ignored",
@@ -135,17 +139,5 @@ def test_registers_meet_across_files_and_are_rejected_together(tmp_path, monkeyp
 def test_a_file_that_is_read_again_reports_each_rejection_once(tmp_path, capsys):
     (tmp_path / "r").write_text(as_csv(ROWS).replace("\n", "\n01,soon,1\n", 1))
     with open_feed(Inputs(readings=[str(tmp_path / "r")])) as feed:
-        assert feed.counts["readings"] == Counts(read=61, rejected=1)
+        assert totals(feed) == (61, 1)
     assert capsys.readouterr().err.count("line 2: malformed") == 1
-
-
-def test_the_publishers_own_file_replays_with_no_options(public_data):
-    file = public_data / "transformer-telemetry" / "CurrentVoltage.csv"
-    result = run("replay", "--readings", file)
-    raised = [(a["kind"], a["time"][:16]) for a in lines(result) if a["state"] == "raised"]
-    # Its very first row, two days before the next, is all zeros.
-    assert [each for each in raised if each[0] != "undervoltage" and each[1] > "2019-06-26"] == [
-        ("supply_loss", "2019-07-01T11:37"),
-        ("phase_loss", "2019-07-16T06:20"),
-    ]
-    assert f"readings: {len(file.read_text().splitlines()) - 1:,} read" in result.stderr.decode()

@@ -1,22 +1,44 @@
 import csv
+import io
 import json
 import os
 import pty
 import subprocess
 import sys
-from datetime import datetime
+from contextlib import chdir
+from datetime import datetime, timedelta
+from pathlib import Path
+from unittest.mock import patch
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from gridwarden.agents.replay import replay
+from gridwarden.cli.accounts import Accounts
+from gridwarden.cli.app import main
+from gridwarden.cli.loading import open_feed
+from gridwarden.cli.options import Inputs
+from gridwarden.streams.settings import Settings
 from gridwarden.training.dispatch.demo import GRID_FILE
 from tests.builders import PHASE_LOST, START, STEP, as_json, healthy, reading, series, volts
 
 GRIDWARDEN = [sys.executable, "-m", "gridwarden.cli"]
 
 
-def run(*arguments, **options):
-    return subprocess.run([*GRIDWARDEN, *map(str, arguments)], capture_output=True, **options)
+def run(*arguments, input=b"", cwd=".", env=()):
+    """The command in this process, which has already imported and compiled what it needs."""
+    streams = {name: io.TextIOWrapper(io.BytesIO(), "utf-8") for name in ("stdout", "stderr")}
+    argv, stdin = ["gridwarden", *map(str, arguments)], io.TextIOWrapper(io.BytesIO(input))
+    with (
+        patch.multiple(sys, argv=argv, stdin=stdin, **streams),
+        patch.dict(os.environ, env),
+        chdir(cwd),
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    written = (stream.detach().getvalue() for stream in streams.values())
+    return subprocess.CompletedProcess(argv, ended.value.code, *written)
 
 
 def lines(result):
@@ -45,6 +67,18 @@ def test_the_real_transformer_has_its_two_episodes_and_no_false_ones(public_data
     assert alerts[0]["evidence"]["nominal_voltage_assumed"] == (not options)
 
 
+def test_the_publishers_own_file_replays_with_no_options(public_data):
+    file = public_data / "transformer-telemetry" / "CurrentVoltage.csv"
+    result = run("replay", "--readings", file)
+    raised = [(a["kind"], a["time"][:16]) for a in lines(result) if a["state"] == "raised"]
+    # Its very first row, two days before the next, is all zeros.
+    assert [each for each in raised if each[0] != "undervoltage" and each[1] > "2019-06-26"] == [
+        ("supply_loss", "2019-07-01T11:37"),
+        ("phase_loss", "2019-07-16T06:20"),
+    ]
+    assert f"readings: {len(file.read_text().splitlines()) - 1:,} read" in result.stderr.decode()
+
+
 def test_every_row_is_accounted_for_in_any_order(tmp_path):
     rows = [
         *series({}, PHASE_LOST, {})[::-1],
@@ -57,7 +91,48 @@ def test_every_row_is_accounted_for_in_any_order(tmp_path):
     told = result.stderr.decode()
     assert "export.csv, line 6: conflict" in told
     assert "export.csv, line 7: malformed" in told
-    assert "readings: 6 read, 3 used, 1 repeated, 2 rejected" in told
+    assert "readings: 6 read, 3 used, 1 repeated, 2 rejected (1 malformed, 1 conflict)" in told
+
+
+def test_a_terminal_gets_the_first_rejections_of_each_kind_and_a_file_gets_all(capsys):
+    for on_terminal, shown in ((True, 5), (False, 40)):
+        accounts = Accounts()
+        with patch.object(sys.stderr, "isatty", return_value=on_terminal):
+            for line, reason in enumerate(["conflict"] * 40 + ["malformed"]):
+                accounts.reject("readings", "r.csv", f"line {line}", reason, "why")
+        told = capsys.readouterr().err
+        assert (told.count(": conflict: why"), told.count("2> rejected.txt")) == (
+            shown,
+            on_terminal,
+        )
+        assert "r.csv, line 40: malformed: why" in told
+        assert accounts.counts["readings"].losses() == "41 rejected (40 conflict, 1 malformed)"
+
+
+@pytest.mark.parametrize("zone", ["+01:00", "Europe/Berlin"])
+def test_a_range_narrows_files(tmp_path, zone):
+    file = write_csv(tmp_path / "r.csv", series(PHASE_LOST, {}, {}, PHASE_LOST, {}, {}))
+    since, until = (f"{START + n * STEP + timedelta(hours=1):%FT%R}" for n in (2, 4))
+    result = run(
+        "replay", "--readings", file, "--since", since, "--until", until, "--timezone", zone
+    )
+    assert [datetime.fromisoformat(alert["time"]) for alert in lines(result)] == [START + 3 * STEP]
+    assert b"2 read, 2 used, 0 repeated, 0 rejected; 4 more are outside the range" in result.stderr
+
+
+def test_a_recording_of_format_1_replays():
+    """Released recordings must open in every later version, so never write this one anew."""
+    result = run("replay", "--recording", Path(__file__).with_name("recording-format-1"))
+    alerts = {(a["subject"], a["kind"], a["time"]) for a in lines(result) if a["state"] == "raised"}
+    assert alerts >= {
+        ("M-1", "phase_loss", "2026-03-02T08:30:00Z"),
+        ("M-2", "overvoltage", "2026-03-02T08:15:00Z"),
+    }
+    told = result.stderr.decode()
+    assert "readings: 8 read, 6 used, 0 repeated, 2 rejected (1 malformed, 1 conflict)" in told
+    for stream in ("topology", "regions", "faults", "weather", "equipment", "grids", "commands"):
+        assert f"{stream}: 1 read, 1 used" in told
+    assert "not kept" not in told
 
 
 def test_verdicts_from_standard_input():
@@ -91,7 +166,8 @@ def test_a_terminal_gets_a_table_in_which_ids_stay_text(tmp_path):
         (["--readings", "empty.csv"], {}, "empty.csv"),
         (["--readings", "r.csv", "--nominal-voltage", "0"], {}, "nominal_voltage"),
         (["--readings", "r.csv", "--wiring", "star"], {}, "four_wire"),
-        (["--readings", "r.csv", "--since", "2026-01-01"], {}, "replayed whole"),
+        (["--readings", "r.csv", "--since", "2036-01-01"], {}, "no events in the range"),
+        (["--readings", "r.csv", "--recording", "."], {}, "only --labels"),
         (["--readings", "r.parquet", "--output", "r.parquet"], {}, "would overwrite"),
         (["--recording", "."], {}, "not a recording"),
         (["--readings", "r.csv", "--map", "ua"], {}, "COLUMN=FIELD"),
@@ -106,7 +182,6 @@ def test_unusable_input_exits_2_with_one_line(tmp_path, arguments, variables, me
     result = run("replay", *arguments, cwd=tmp_path, env=os.environ | variables)
     assert (result.returncode, result.stdout) == (2, b"")
     assert message in result.stderr.decode().splitlines()[-1]
-    assert b"Traceback" not in result.stderr
 
 
 @pytest.mark.parametrize(("earthed", "verdict"), [(True, "dangerous"), (False, "safe")])
@@ -174,7 +249,8 @@ def test_a_terminal_gets_progress_while_a_pipe_gets_only_results(tmp_path):
 
 def test_readings_load_nothing_that_they_do_not_need(tmp_path):
     file = write_csv(tmp_path / "r.csv", series({}, PHASE_LOST))
-    result = run("replay", "--readings", file, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    command = [sys.executable, "-X", "importtime", *GRIDWARDEN[1:], "replay", "--readings", file]
+    result = subprocess.run(command, capture_output=True)
     loaded = {line.rpartition("|")[2].strip() for line in result.stderr.decode().splitlines()}
     assert "gridwarden.agents.meters.processor" in loaded
     heavy = {"sklearn", "river", "redis", "confluent_kafka", "aiokafka", "faust"}
@@ -221,7 +297,6 @@ def test_a_change_does_not_reach_back_to_a_sheet_that_was_replaced(tmp_path):
     for name, rows in (("sheets.jsonl", sheets), ("changes.jsonl", changes)):
         (tmp_path / name).write_bytes(b"\n".join(map(as_json, rows)))
     files = ["--grid", GRID_FILE, "--commands", "sheets.jsonl", "--topology", "changes.jsonl"]
-    files += ["--speed", 3000]  # so that the first sheet's sweep is done before it is replaced
     result = run(
         "replay",
         *files,
@@ -230,3 +305,18 @@ def test_a_change_does_not_reach_back_to_a_sheet_that_was_replaced(tmp_path):
     )
     assert [(a["subject"], a["kind"]) for a in lines(result)] == [("S-2", "verdict_worsened")]
     assert b"changes.jsonl, line 2: unusable_change" in result.stderr
+
+    verdicts = lines(run("replay", *files, "--verdicts", cwd=tmp_path))
+    assert [each["time"] for each in verdicts] == sorted(each["time"] for each in verdicts)
+
+    with (
+        chdir(tmp_path),
+        open_feed(
+            Inputs(grid=[str(GRID_FILE)], commands=["sheets.jsonl"], topology=["changes.jsonl"])
+        ) as feed,
+    ):
+        sent = [(name, table) for batch in feed for name, table in batch.items()]
+    assert [name for name, _ in sent] == ["grids", "commands", "grids"], "as `publish` sends them"
+    whole = {name: pa.concat_tables(t for n, t in sent if n == name) for name, _ in sent}
+    found = replay(whole, Settings(dispatch={"stale_after": "PT9H"}))
+    assert [alert.subject for results in found for alert in results.alerts] == ["S-2"]

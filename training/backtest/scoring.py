@@ -1,5 +1,6 @@
 """Meters' episodes against labels: false alarms, misses and time to detection."""
 
+import re
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
@@ -27,7 +28,7 @@ def add_labels(ledger: Ledger, labels: Iterable[Label]) -> list[Rejection]:
     for position, label in enumerate(labels):
         if label.task != "meter":
             continue
-        said = None if label.withdrawn else (label.label or "").lower()
+        said = None if label.withdrawn else re.sub("[- ]", "_", (label.label or "").lower())
         if said not in (None, *_KINDS):
             # Any other word for "all is well" would count as a fault that was missed.
             detail = f"{label.label!r} is not what a meter can show; there are {', '.join(_KINDS)}"

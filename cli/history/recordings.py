@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from gridwarden.agents.processor import Batch
 from gridwarden.agents.replay.served import Served
-from gridwarden.cli.interleaving import Piece
-from gridwarden.cli.loading import Counts, Feed
+from gridwarden.cli.accounts import Accounts
+from gridwarden.cli.history.opening import Piece
+from gridwarden.cli.loading import Feed
 from gridwarden.cli.printing import Progress, log_to_stderr, tell
 from gridwarden.events.columns import Rejection
 from gridwarden.models.bundle import Bundle, load_bundle
@@ -59,17 +60,17 @@ class Recorded:
         for loss in recording.manifest.losses:
             tell(loss)
         recording.load(partial(progress, "Sorting"))
-        self.counts = {name: Counts(rows) for name, rows in recording.rows.items()}
+        self.accounts = labels.accounts if labels else Accounts()
+        for name, rows in recording.rows.items():
+            self.accounts.counts[name].read += rows
         self._files = [batch for batch in labels or () if LABELS.name in batch]
         if labels:
             recording.add(LABELS.name, self._labels_with_origins())
-            own, theirs = self._counts(LABELS.name), labels.counts[LABELS.name]
-            theirs.read, self.counts[LABELS.name] = theirs.read + own.read, theirs
         for table in recording.unusable():
             for letter in table.drop_columns("payload").to_pylist():
-                self._counts(letter["stream"]).read += 1
+                self.accounts.counts[letter["stream"]].read += 1
                 place = letter["partition"], letter["offset"], letter["row"]
-                self._reject(letter["stream"], *place, f"{letter['reason']}: {letter['detail']}")
+                self._reject(letter["stream"], *place, letter["reason"], letter["detail"])
 
     def read(self) -> Iterator[Piece]:
         for batch in self.recording.batches():
@@ -104,9 +105,6 @@ class Recorded:
                 table = table.append_column(name, [column])
             yield table
 
-    def _counts(self, name: str) -> Counts:
-        return self.counts.setdefault(name, Counts())
-
     def _reject_rows(self, batch: Batch, name: str, rejections: Iterable[Rejection]) -> None:
         for bad in rejections:
             partition, position = (
@@ -116,10 +114,8 @@ class Recorded:
                 self._files[position >> 32].reject(name, [bad._replace(position=position % 2**32)])
             else:
                 row = (position & ROW_MASK) - 1 if position & ROW_MASK else None
-                why = f"{bad.reason}: {bad.detail}"
-                self._reject(name, partition, position >> ROW_BITS, row, why)
+                self._reject(name, partition, position >> ROW_BITS, row, bad.reason, bad.detail)
 
-    def _reject(self, name: str, partition: int, offset: int, row: int | None, why: str) -> None:
-        self.counts[name].rejected += 1
-        in_record = "" if row is None else f", row {row}"
-        tell(f"{self._topics.of(STREAMS[name])}/{partition}, offset {offset}{in_record}: {why}")
+    def _reject(self, name: str, partition: int, offset: int, row: int | None, *why: str) -> None:
+        where = f"offset {offset}" + ("" if row is None else f", row {row}")
+        self.accounts.reject(name, f"{self._topics.of(STREAMS[name])}/{partition}", where, *why)

@@ -2,20 +2,18 @@
 
 import base64
 import tempfile
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gridwarden.agents.processor import Batch, Outcome
 from gridwarden.agents.replay import Replay, Results
-from gridwarden.cli.interleaving import Piece, Reject, interleaved
-from gridwarden.cli.loading import Counts, Feed, open_feed
+from gridwarden.cli.accounts import Counts
+from gridwarden.cli.history.sources import Sources, span_of
+from gridwarden.cli.loading import open_feed
 from gridwarden.cli.printing import Progress
-from gridwarden.cli.sources import Sources, span_of
 from gridwarden.events.columns import Rejection, to_events
 from gridwarden.events.errors import InputError
 from gridwarden.events.learning import Label
@@ -24,6 +22,11 @@ from gridwarden.streams.topics import GRIDS, LABELS, STREAMS
 
 if TYPE_CHECKING:
     from gridwarden.agents.replay.served import Served
+
+Reject = Callable[[str, Iterable[Rejection]], None]
+"""Reports and counts rows of a batch, by their stream and their positions in its table."""
+Piece = tuple[Batch, Reject, int]
+"""With the number of the history's rows that it completes."""
 
 
 @dataclass
@@ -35,7 +38,6 @@ class History:
     """May be called again."""
     served: Callable[[Collection[str]], "Served | None"] = lambda replaced: None
     """The versions that served live, but for the models named."""
-    repeated: Counter[str] = field(default_factory=Counter)
     _unjoined: dict[Label, tuple[str, str]] = field(default_factory=dict)
 
     def batches(self, doing: str, progress: Progress) -> Iterator[tuple[Batch, Reject]]:
@@ -61,7 +63,9 @@ class History:
     def account(self, outcome: Outcome, reject: Reject) -> None:
         for name, rejections in outcome.rejections.items():
             reject(name, rejections)
-        self.repeated += outcome.repeats
+        for name, count in outcome.repeats.items():
+            if name in self.counts:
+                self.counts[name].repeated += count
         self._note_letters(outcome)
 
     def _note_letters(self, outcome: Outcome) -> None:
@@ -69,13 +73,6 @@ class History:
             if letter.topic == LABELS.name:
                 label = Label.model_validate_json(base64.b64decode(letter.payload))
                 self._unjoined[label] = letter.reason, letter.detail
-
-    def summary(self, name: str) -> str:
-        counts, repeated = self.counts[name], self.repeated[name]
-        return (
-            f"{name}: {counts.read:,} read, {counts.read - repeated - counts.rejected:,} used, "
-            f"{repeated:,} repeated, {counts.rejected:,} rejected"
-        )
 
 
 def named_files(sources: Sources) -> dict[str, list[str]]:
@@ -86,43 +83,40 @@ def named_files(sources: Sources) -> dict[str, list[str]]:
 
 @contextmanager
 def open_history(sources: Sources, settings: Settings, progress: Progress) -> Iterator[History]:
-    files, span = (
-        named_files(sources).keys(),
-        span_of(sources.since, sources.until, sources.timezone),
-    )
-    recorded = sources.recording or span.since or span.until or sources.kafka
+    files, span = named_files(sources), span_of(sources.since, sources.until, sources.timezone)
+    others = files.keys() - {LABELS.name} or sources.nominal_voltage or sources.wiring
+    recorded = sources.recording or sources.kafka or (not others and (span.since or span.until))
     if not (files or recorded):
         raise InputError(
             "name a file with --readings or another option of --help, a --recording, or a range "
             "of the topics with --since and --until"
         )
-    if recorded and (files - {LABELS.name} or sources.nominal_voltage or sources.wiring):
-        raise InputError(
-            "files are replayed whole and by themselves: only --labels goes with --recording, "
-            "--kafka, --since or --until"
-        )
+    if recorded and others:
+        raise InputError("of the files, only --labels goes with --recording or --kafka")
     with ExitStack() as stack:
-        feed: Feed | None = None
-        if files:
-            feed = stack.enter_context(
-                open_feed(
-                    sources, None, lambda path, done, size: progress(path, done / (size or 1))
-                )
+        if not recorded:
+            feed = stack.enter_context(open_feed(sources, None, progress, span))
+            yield History(
+                feed.streams,
+                feed.total,
+                feed.accounts.counts,
+                lambda: ((batch, batch.reject, batch.rows) for batch in feed),
             )
-        if feed and not recorded:
-            yield History(feed.streams, feed.total, feed.counts, partial(interleaved, feed))
             return
-        from gridwarden.cli.recordings import Recorded, record
+        from gridwarden.cli.history.recordings import Recorded, record
         from gridwarden.streams.recording.reader import Recording
 
+        labels = stack.enter_context(open_feed(sources, None, progress)) if files else None
         folder = sources.recording
         if folder is None:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gridwarden-")))
             record(settings, folder, span, progress)
-        source = Recorded(stack.enter_context(closing(Recording(folder, span))), feed, progress)
+        source = Recorded(stack.enter_context(closing(Recording(folder, span))), labels, progress)
         rows = source.recording.rows
         if all(STREAMS[name].change_types for name in rows):
             where = sources.recording or f"Kafka at {settings.kafka}"
             when = " in that range" if span.since or span.until else ""
             raise InputError(f"{where} has no usable events{when}")
-        yield History(list(rows), sum(rows.values()), source.counts, source.read, source.served)
+        yield History(
+            list(rows), sum(rows.values()), source.accounts.counts, source.read, source.served
+        )

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gridwarden.agents.replay import Replay
-from gridwarden.cli.history import named_files
+from gridwarden.cli.history.opening import named_files
+from gridwarden.cli.history.sources import Sources
 from gridwarden.cli.printing import tell
-from gridwarden.cli.sources import Sources
 from gridwarden.events.errors import InputError
 from gridwarden.models.bundle import load_bundle
 from gridwarden.streams.settings import Settings, load_settings, name_and_path

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def _option(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help, rich_help_panel="Recordings and topics")
+    return typer.Option(metavar=metavar, help=help, rich_help_panel="Recordings and ranges")
 
 
 Since = Annotated[
@@ -50,7 +50,11 @@ def _time(option: str, text: str | None, zone: str | None) -> datetime | None:
         time = datetime.fromisoformat(text)
     except ValueError:
         raise InputError(f"{option} takes a time such as 2027-01-02T08:00, not {text!r}") from None
-    try:
-        return time if time.tzinfo else time.replace(tzinfo=ZoneInfo(zone) if zone else UTC)
-    except (KeyError, ValueError, OSError):
-        raise InputError(f"--timezone takes a name such as Europe/Oslo, not {zone!r}") from None
+    if time.tzinfo or not zone:
+        return time.replace(tzinfo=time.tzinfo or UTC)
+    from gridwarden.streams.files.zones import zone_name
+
+    name = zone_name(zone)
+    return time.replace(
+        tzinfo=datetime.strptime(name, "%z").tzinfo if name[0] in "+-" else ZoneInfo(name)
+    )
