@@ -155,7 +155,7 @@ class Shard:
         decoded = decode(stream, source, [records[i] for i in chosen])
         own = self._shards_of(stream, decoded.table) == self._number
         # The first shard answers for what is neither valid nor evidently another's.
-        unclear = {records[i].offset for i in np.flatnonzero(owners < 0) if self._number}
+        unclear = {records[i].offset for i in chosen if self._number and owners[i] < 0}
         letters = [letter for letter in decoded.dead_letters if letter.offset not in unclear]
         self._answer_for(stream, int(own.sum()), letters)
         self._process_decoded(stream.name, decoded, own)
