@@ -21,6 +21,7 @@ from gridwarden.agents.live.serving import Serving
 from gridwarden.agents.live.slow_jobs import Pools
 from gridwarden.agents.live.turns import Turns
 from gridwarden.events.errors import GridwardenError, UnreachableError
+from gridwarden.streams.closing import cancel_until_done
 from gridwarden.streams.cluster import Cluster
 from gridwarden.streams.outages import Outage, log
 from gridwarden.streams.settings import Settings
@@ -54,7 +55,7 @@ class _Leased:
         if not self.stop.is_set():
             self.stop.set()
             patience = _DRAIN_SECONDS if self.runner and self.runner.serving else 0
-            asyncio.get_running_loop().call_later(patience, self.task.cancel)
+            asyncio.get_running_loop().call_later(patience, cancel_until_done, self.task)
 
 
 class Supervisor(mode.Service):
@@ -89,7 +90,7 @@ class Supervisor(mode.Service):
         if tasks := [leased.task for leased in self._running.values()]:
             await asyncio.wait(tasks, timeout=_DRAIN_SECONDS + 1)
         for loop in self._loops:
-            loop.cancel()
+            cancel_until_done(loop)
         await asyncio.wait(self._loops, timeout=_KAFKA_SECONDS)
         self._shared.pools.close()
         with suppress(RedisError, OSError, TimeoutError):

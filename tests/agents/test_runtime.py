@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
@@ -12,6 +13,7 @@ from gridwarden.agents.live import quarantine
 from gridwarden.agents.live.watch import Watch
 from gridwarden.cli.stack import local_redis
 from gridwarden.streams import logs
+from gridwarden.streams.closing import close_promptly
 from gridwarden.streams.settings import Settings
 from gridwarden.streams.store.connection import connect
 from gridwarden.streams.store.leases import Leases, workers_key
@@ -121,3 +123,19 @@ def test_a_log_line_is_one_line_without_passwords(monkeypatch, terminal):
     assert line.isprintable()
     assert "s3cret" not in line
     assert line.endswith("job=meters") if terminal else json.loads(line)["job"] == "meters"
+
+
+def test_closing_ends_even_if_a_cancellation_is_swallowed():
+    stages = []
+
+    async def close():
+        with suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        stages.append("swallowed")
+        try:
+            await asyncio.Event().wait()
+        finally:
+            stages.append("ended")
+
+    asyncio.run(close_promptly(close))
+    assert stages == ["swallowed", "ended"]
