@@ -53,6 +53,8 @@ class Job:
     patience: float = 600
     """The most seconds that a tick waits for those jobs."""
     also_changes: tuple[Stream, ...] = ()
+    unhurried: bool = False
+    """Its events can wait a second, so it costs less while idle and commits less often."""
 
     @property
     def inputs(self) -> tuple[Stream, ...]:
@@ -132,6 +134,10 @@ def _incidents(settings: Settings) -> Factory:
 
 
 def _learner(scoring: Job, task: Task, settings: Settings) -> Factory:
+    # Left until the first label, these would hold up a worker's alerts for about a second.
+    import river.drift
+    import river.metrics  # noqa: F401
+
     from gridwarden.agents.learning.processor import Learner
 
     def vet(model: str, bundle: Bundle) -> None:
@@ -174,6 +180,7 @@ JOBS += tuple(
         REGIONS if task == "outage" else None,
         partial(_learner, scoring, task),
         follows=(scoring.name,),
+        unhurried=True,
     )
     for scoring in JOBS
     for task in scoring.tasks

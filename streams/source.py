@@ -28,6 +28,7 @@ FETCH_OPTIONS: dict[str, Any] = {
 # Polling faster than this at light load spends most of a core on tiny batches.
 _LEAST_POLL_INTERVAL = 0.015
 _POLL_MILLISECONDS = 200
+_UNHURRIED_SECONDS = 1
 _RECENT_SECONDS = 2
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -76,16 +77,25 @@ class Source:
 
     Asking the broker for those ends costs a round trip. Unless `strict`, it is done only while
     they are active; otherwise their pending fetch is trusted to return no later than the others.
+    An `unhurried` source looks for news once a second, since even a vain look costs CPU.
     """
 
     def __init__(
-        self, settings: Settings, first: Sequence[Log], others: Sequence[Log], *, strict: bool
+        self,
+        settings: Settings,
+        first: Sequence[Log],
+        others: Sequence[Log],
+        *,
+        strict: bool,
+        unhurried: bool = False,
     ) -> None:
+        slower = {"fetch_max_wait_ms": 1000 * _UNHURRIED_SECONDS} if unhurried else {}
+        self._interval = _UNHURRIED_SECONDS if unhurried else _LEAST_POLL_INTERVAL
         # The group is never joined. It only shows this service's offsets to lag tools.
         self._consumer = AIOKafkaConsumer(
             group_id=settings.prefix,
             auto_offset_reset="none",
-            **FETCH_OPTIONS,
+            **FETCH_OPTIONS | slower,
             **aiokafka_options(settings),
         )
         self._first, self._others, self._logs = first, others, [*first, *others]
@@ -147,7 +157,7 @@ class Source:
     async def fetch(self) -> list[Fetched]:
         """What has arrived, those logs first that must come first. May be empty."""
         if not any(map(self._lags, self._logs)):
-            await asyncio.sleep(self._polled_at + _LEAST_POLL_INTERVAL - time.monotonic())
+            await asyncio.sleep(self._polled_at + self._interval - time.monotonic())
         self._polled_at = time.monotonic()
         fetched = await self._poll(list(filter(self._lags, self._first)) or self._wanted())
         others = [part for part in fetched if part.log not in self._first]

@@ -59,15 +59,12 @@ class Holding:
             * (table[SENT].to_numpy() < sent_before)
             for stream, table in tables.items()
         }
+        reached = dict.fromkeys(tables, max((due.max() for due in due_times.values()), default=0))
+        if self._by_subject and tables:
+            reached = _reached_by_subject(tables, due_times)
         self._held, released = {}, {}
         for stream, table in tables.items():
-            if self._by_subject:
-                subjects = table[STREAMS[stream].key].combine_chunks().dictionary_encode()
-                reached = np.zeros(len(subjects.dictionary), np.int64)
-                np.maximum.at(reached, subjects.indices.to_numpy(), due_times[stream])
-                due = times[stream] <= reached[subjects.indices.to_numpy()]
-            else:
-                due = times[stream] <= max(reached.max() for reached in due_times.values())
+            due = times[stream] <= reached[stream]
             if not due.all():
                 self._held[stream] = [table.filter(~due)]
             order = [("time", "ascending"), (SENT, "ascending")]
@@ -89,3 +86,15 @@ class Holding:
         }
         self.arrivals = int(state[_ARRIVED][0])
         self._count = sum(parts[0].num_rows for parts in self._held.values())
+
+
+def _reached_by_subject(
+    tables: Mapping[str, pa.Table], due_times: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """For each event, the latest time that is due of its subject, in any stream."""
+    names = [part for name, table in tables.items() for part in table[STREAMS[name].key].chunks]
+    subjects = pa.concat_arrays(names).dictionary_encode()
+    codes, reached = subjects.indices.to_numpy(), np.zeros(len(subjects.dictionary), np.int64)
+    np.maximum.at(reached, codes, np.concatenate(list(due_times.values())))
+    ends = np.cumsum([table.num_rows for table in tables.values()])
+    return dict(zip(tables, np.split(reached[codes], ends[:-1]), strict=True))

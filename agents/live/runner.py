@@ -30,6 +30,7 @@ from gridwarden.agents.live.tally import Tally
 from gridwarden.agents.live.turns import Turns
 from gridwarden.events.outputs import Alert
 from gridwarden.streams import sink
+from gridwarden.streams.closing import close_promptly
 from gridwarden.streams.cluster import Cluster
 from gridwarden.streams.merging import MergingSource
 from gridwarden.streams.outages import log
@@ -43,7 +44,7 @@ from gridwarden.streams.source import (
     log_name,
 )
 from gridwarden.streams.store import snapshots
-from gridwarden.streams.store.shards import FencedError, Progress, ShardStore, Stored
+from gridwarden.streams.store.shards import FencedError, Progress, ShardStore, Stored, unread
 from gridwarden.streams.store.status import ShardStatus, last_status
 from gridwarden.streams.topics import ADOPTIONS
 
@@ -93,6 +94,7 @@ class Runner:
             layout.change_logs(),
             layout.own_logs(number),
             strict=not (job.sharded or job.follows),
+            unhurried=job.unhurried,
         )
         self._producer = AIOKafkaProducer(
             acks="all", max_batch_size=512 * 1024, **aiokafka_options(settings)
@@ -111,7 +113,7 @@ class Runner:
         self._progress, self._journal = Progress(), Journal({}, 0)
         self._shown: dict[Log, int] = {}
         self._losses: list[Alert] = []
-        self._started = time.monotonic()
+        self._started, self._regroup_seconds = time.monotonic(), _REGROUP_SECONDS
         self.serving, self.glimpse = False, self._shard.processor.glimpse
 
     async def run(self, stop: asyncio.Event, granted: asyncio.Event, failures: int = 0) -> None:
@@ -120,8 +122,8 @@ class Runner:
         Before its lease is `granted`, it loads the shard but changes nothing.
         """
         async with AsyncExitStack() as stack:
-            stack.push_async_callback(self._source.close)
-            stack.push_async_callback(self._producer.stop)
+            stack.push_async_callback(close_promptly, self._source.close)
+            stack.push_async_callback(close_promptly, self._producer.stop)
             stack.callback(self._slow_jobs.cancel)
             stack.callback(self._shared.rereading.pop, self.name, None)
             await self._producer.start()
@@ -190,6 +192,9 @@ class Runner:
             for now in [layout.found[part.topic]]
         ):
             self._take_steps([[REGROUP, True]])
+        elif not self._shard.notes.regrouping and await self._has_backlog_to_merge():
+            self._take_steps([[REGROUP, True]])
+            self._regroup_seconds = 0
         self._take_steps(self._adoptions())
         self._announce(self._shard.notes.adopted, {})
         if layout.job.follows:
@@ -198,6 +203,17 @@ class Runner:
         if layout.job.follows:
             async with shared.one_snapshot:
                 await self._save(*self._copy_state())
+
+    async def _has_backlog_to_merge(self) -> bool:
+        """Whether meters' events are waiting. Read log by log, they would miss their readings."""
+        layout, inbox = self._layout, self._layout.inbox(self._number)
+        logs = layout.logs(*layout.job.streams[1:]) if layout.job.sharded else []
+        ends = {log_name(part): end for part, end in (await self._source.ends(logs)).items()}
+        if not any(ends.values()):
+            return False
+        return bool(unread(ends, await self._store.survey())) or not self._source.has_read(
+            await self._source.ends([inbox])
+        )
 
     async def _serve(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
         coming = {ask: tasks.create_task(ask()) for ask in (self._next_round, self._pacing.next)}
@@ -249,9 +265,9 @@ class Runner:
         return [[ADOPT, *version] for version in sorted(wanted.items() - adopted.items())]
 
     def _steps(self, due: Round) -> list[Step]:
-        regrouped = due.caught_up and time.monotonic() - self._started > _REGROUP_SECONDS
+        regrouped = due.caught_up and time.monotonic() - self._started > self._regroup_seconds
         regroup = [False] if regrouped and self._shard.notes.regrouping else None
-        steps = [(RELEASE, due.release), (REGROUP, regroup), (TICK, due.tick)]
+        steps = [(RELEASE, None if regroup else due.release), (REGROUP, regroup), (TICK, due.tick)]
         return [[kind, *details] for kind, details in steps if details]
 
     def _other_steps(self) -> list[Step]:

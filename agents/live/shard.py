@@ -94,7 +94,7 @@ class Shard:
         self._process_traced(self.holding.release(arrived_before, sent_before))
 
     def regroup(self, regrouping: bool) -> None:
-        """A topic that gains partitions splits a subject's events over two, whatever their keys."""
+        """Hold even keyed events, while a subject's come from two partitions or two backlogs."""
         self.notes.regrouping = regrouping
         if not regrouping:
             self.release(EVERYTHING, EVERYTHING)
