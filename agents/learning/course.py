@@ -209,6 +209,7 @@ class Course:
             name=self.name,
             task=task_of(self.name),
             serving=record.serving,
+            configured=record.configured,
             classes=list(self.ledger.classes),
             promotion="approval" if record.held else self._settings.promotion,
             versions=[Version(**dict(each)) for each in record.versions],
@@ -281,7 +282,8 @@ class Course:
         self._study_if_due()
 
     def _study_if_due(self) -> None:
-        if self._progress.taken.count >= self._progress.next_study and not self._progress.studying:
+        progress, taken = self._progress, self._progress.taken
+        if taken.informed and taken.count >= progress.next_study and not progress.studying:
             self._begin_study()
 
     def _begin_study(self) -> None:

@@ -30,6 +30,8 @@ class Taken(BaseModel):
     eras: dict[str, list[str]] = {}
     """By subject, oldest first."""
     may_presume: int = _PRESUMED_AT_FIRST
+    informed: bool = False
+    """Some label was more than presumed. Until then, all agree with the model that gave them."""
     evicted: int = 0
     amended: list[str] = []
     """The events whose labels have changed since the latest study began."""
@@ -123,6 +125,7 @@ class Intake:
             first, before = not case.claims, case.label
             if case.claim(claim._replace(heard=count)):
                 heard = True
+                self.taken.informed |= claim.by != SERVICE or case.label != case.presumed
                 if first:
                     self.cases.enter(case)
                 if self._recount(case, before, first):

@@ -29,6 +29,7 @@ class Pacing:
         self._logs, self._inbox = layout.logs(*layout.job.streams), layout.inbox(number)
         self._own = [log for log in layout.own_logs(number) if log != self._inbox]
         self._shard, self._source, self._store = shard, source, store
+        self._follows = bool(layout.job.follows)
         self._wait = int(reorder_wait * 1000)
         self._unkeyed, self._slowest = 0, float("inf")
 
@@ -41,6 +42,8 @@ class Pacing:
 
     async def next(self) -> Round:
         """A release that is sooner than the usual rounds', once some shard is crowded."""
+        if self._follows:
+            await asyncio.Event().wait()  # such a job holds nothing
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
             shard, before = self._shard, self._unkeyed

@@ -144,3 +144,14 @@ def test_an_incomplete_label_is_malformed(fields):
 def test_fixed_classes_cannot_be_declared(model):
     with pytest.raises(ValidationError):
         Learning(declared={model: {"classes": ["a", "b"]}})
+
+
+def test_nothing_is_studied_while_every_label_is_presumed():
+    school = School(load_pretrained("meter"), whole_feed=False)
+    school.send(*(reading(n, minutes=n * DAY, presumed="normal") for n in range(50)))
+    assert classes(school)["normal"] > 32
+    assert not school.learner.slow_jobs()
+    school.send(
+        label(None, "leakage", 50 * DAY, task="meter", meter_id="M-1", start=at(0), end=at(1))
+    )
+    assert school.learner.slow_jobs()
