@@ -29,7 +29,7 @@ class Counts:
 
     def losses(self) -> str:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.reasons.most_common())
-        outside = f"; {self.outside:,} more are outside the range" if self.outside else ""
+        outside = f"; {self.outside:,} more outside the range" if self.outside else ""
         return f"{self.rejected:,} rejected{reasons and f' ({reasons})'}{outside}"
 
     def __str__(self) -> str:

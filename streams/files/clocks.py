@@ -46,7 +46,7 @@ class TimeColumn:
 
     def _as_written(self, sheet: Sheet, column: pa.ChunkedArray) -> tuple[Times, list[Rejection]]:
         name, rejections = self._name, []
-        times = read_times(column, sheet, self._options, name)
+        times = read_times(column, sheet, self._options.date_order, name, bool(self._zone))
         if times.values.null_count:
             unreadable = np.asarray(times.values.is_null())
             times.zoneless[unreadable] = False

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,9 @@ def cell_text(value: Any) -> str:
     if isinstance(value, float):
         text = repr(value).removesuffix(".0")
         return text + "0" if re.fullmatch(f"-?{EITHER_MARK}", text) else text
+    if isinstance(value, timedelta):  # A spreadsheet's 24:00.
+        minutes, seconds = divmod(round(value.total_seconds()), 60)
+        return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
     if isinstance(value, bool | list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     return "" if value is None else str(value)

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from gridwarden.events.columns import TIMESTAMP
 from gridwarden.events.errors import InputError
-from gridwarden.streams.files.options import FileOptions
 from gridwarden.streams.files.sheet import Sheet, as_text, distinct, is_dated, is_text, matches
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
@@ -71,7 +70,10 @@ def looks_like_times(column: pa.ChunkedArray) -> bool:
     return bool(2 * dated.sum() > len(text))
 
 
-def read_times(column: pa.ChunkedArray, sheet: Sheet, options: FileOptions, name: str) -> Times:
+def read_times(
+    column: pa.ChunkedArray, sheet: Sheet, date_order: str | None, name: str, zoned: bool = False
+) -> Times:
+    """`zoned` says that the zone is known, so that an unclear name of it can be dropped."""
     if is_dated(column):
         naive = getattr(column.type, "tz", None) is None
         return Times(column.cast(TIMESTAMP, safe=False), np.full(len(column), naive))
@@ -79,19 +81,19 @@ def read_times(column: pa.ChunkedArray, sheet: Sheet, options: FileOptions, name
         for kind in (TIMESTAMP, pa.timestamp("us")):
             try:
                 column.slice(0, 1).cast(kind)  # A cast that fails still tries every row.
-                return read_times(column.cast(kind), sheet, options, name)
+                return read_times(column.cast(kind), sheet, date_order, name)
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 continue
     text, indices = distinct(as_text(column))
     rows = np.asarray(indices)
-    for row in [] if options.timezone else np.flatnonzero(matches(text, _UNCLEAR_ZONES)[rows])[:1]:
+    for row in [] if zoned else np.flatnonzero(matches(text, _UNCLEAR_ZONES)[rows])[:1]:
         raise InputError(
             f"line {sheet.lines[row]} has the time {text[rows[row]].as_py()!r}, whose zone could "
             "be one of several. Name it as in --timezone America/Chicago."
         )
     text = pc.replace_substring_regex(text, _UNCLEAR_ZONES, "")
     microseconds, valid, zoneless = _from_text(
-        text, options.date_order, partial(_only_order, sheet, name, text, rows)
+        text, date_order, partial(_only_order, sheet, name, text, rows)
     )
     values = pa.array(microseconds, TIMESTAMP, mask=~valid).take(indices)
     return Times(pa.chunked_array([values]), zoneless[rows])

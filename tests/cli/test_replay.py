@@ -117,7 +117,7 @@ def test_a_range_narrows_files(tmp_path, zone):
         "replay", "--readings", file, "--since", since, "--until", until, "--timezone", zone
     )
     assert [datetime.fromisoformat(alert["time"]) for alert in lines(result)] == [START + 3 * STEP]
-    assert b"2 read, 2 used, 0 repeated, 0 rejected; 4 more are outside the range" in result.stderr
+    assert b"2 read, 2 used, 0 repeated, 0 rejected; 4 more outside the range" in result.stderr
 
 
 def test_a_recording_of_format_1_replays():

@@ -10,6 +10,7 @@ from gridwarden.events.learning import Label
 from gridwarden.events.topology import MeterChange
 from gridwarden.streams.files import read_table
 from gridwarden.streams.topics import FAULTS
+from tests.streams.files.test_forms import workbook
 
 pytestmark = pytest.mark.usefixtures("any_pieces")
 TIME = datetime(2024, 8, 13, 13, 15, tzinfo=UTC)
@@ -68,6 +69,12 @@ def test_a_zone_that_the_file_hints_at_is_not_taken_for_utc(read, content):
     with pytest.raises(InputError, match="--timezone"):
         read(content)
     assert read(content, timezone="America/Chicago").table["time"].to_pylist() == [TIME]
+
+
+def test_a_worksheets_day_may_end_at_24_00(read):
+    rows = [["Date", "Time", "Ua"], [TIME.date(), timedelta(hours=24), 230]]
+    times = read(workbook(day=rows)).table["time"]
+    assert times.to_pylist() == [datetime(2024, 8, 14, tzinfo=UTC)]
 
 
 def test_blue_is_the_third_phase_beside_yellow(read):
