@@ -31,7 +31,7 @@ from gridwarden.training.dispatch import demo
 PARTS = "takeover", "overload", "soak"
 READING_INTERVAL = 900
 FLAT_OUT = 10**9
-OVERLOAD_SECONDS, HEAD_START_SECONDS = 24, 8
+OVERLOAD_SECONDS, HEAD_START_SECONDS = 20, 4
 SOAK_WINDOWS, USUAL_SECONDS = 6, 20
 FILLING_RATE = 60_000
 
@@ -76,6 +76,7 @@ def kill(rig: Rig, worker: Worker, successor: Worker, title: str) -> None:
     worker.kill()
     worker.wait()
     killed, served = time.monotonic(), dict[str, float]()
+    cpu = cpu_seconds(successor.pid)
     successor.send_signal(signal.SIGCONT)
     time.sleep(0.1)
     commits = {job: rig.heads("commits", job) for job in jobs}
@@ -88,7 +89,8 @@ def kill(rig: Rig, worker: Worker, successor: Worker, title: str) -> None:
         if rig.heads("commits", "incidents") != commits["incidents"]:
             served.setdefault("incidents", time.monotonic() - killed)
         time.sleep(0.02)
-    print(f"| {title} | {unsaved:,} | {served['meters']:.1f} | {served['incidents']:.1f} |")
+    figures = *(served[job] for job in jobs), cpu_seconds(successor.pid) - cpu
+    print(f"| {title} | {unsaved:,} | " + " | ".join(f"{each:.1f}" for each in figures) + " |")
 
 
 def _offsets(progress: bytes) -> dict[str, int]:
@@ -97,7 +99,8 @@ def _offsets(progress: bytes) -> dict[str, int]:
 
 def takeover(rig: Rig, worker: Worker, high_rate: int) -> Worker:
     print(
-        "\n| Readings a second | Read again | Meters served, s | Incidents, s |\n|---|--:|--:|--:|"
+        "\n| Readings a second | Read again | Meters served, s | Incidents, s | CPU, s |"
+        "\n|--:|--:|--:|--:|--:|"
     )
     usual_rate, successor = max(rig.meters // READING_INTERVAL, 50), waiting_worker(rig)
     with rig.feeding(JSON, high_rate):
