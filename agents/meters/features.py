@@ -9,14 +9,16 @@ import numpy as np
 
 from gridwarden.agents.kernels import LOOKAHEAD, kernel, prefetch
 from gridwarden.agents.meters import trace
+from gridwarden.agents.meters.currents import TRUSTED, rescale_amperes
 from gridwarden.agents.meters.registry import SPLIT_PHASE, THREE_WIRE
-from gridwarden.agents.meters.scales import highest_of, rescale_amperes
+from gridwarden.agents.meters.scales import LEAST_KW
 from gridwarden.agents.meters.standards import BAND
 from gridwarden.agents.meters.values import (
     I_NEUTRAL,
     I_RESIDUAL,
     IA,
     LEAKAGE_AMPERES,
+    P_KW,
     PF,
     UA,
 )
@@ -79,6 +81,8 @@ _LEAST_CHANGE = 0.02
 _STANDING_READINGS = np.float32(32)
 _SPIKE_RATIO, _SPIKE_AMPERES, _UNMOVED_PU = 10, np.float32(100), 0.02
 _STRAY_AMPERES = 10
+# Volts times amperes are 1,000 for each kilowatt at a power factor of one.
+_DOUBTFUL_VOLT_AMPERES = np.float32(5000)
 _UNKNOWN = np.float32(np.nan)
 
 WINDOW = np.dtype(
@@ -98,6 +102,8 @@ WINDOW = np.dtype(
         ("last", "u1"),  # the slot of the newest reading
         ("volts_scale", "i1"),
         ("amperes_scale", "i1"),
+        ("trust", "u1"),  # in that scale, from power that agreed with it
+        ("residual_scale", "i1"),  # negative while unknown
     ],
     align=True,
 )
@@ -192,9 +198,21 @@ def _is_spike(window: np.void, most: np.float32, low: np.float32, nominal: float
 
 
 @kernel
+def _load(values: np.ndarray, i: int) -> tuple[np.float32, np.float32]:
+    """The greatest of the known currents, and their sum."""
+    most = total = np.float32(0)
+    for phase in range(3):
+        amperes = abs(values[IA + phase, i])
+        if amperes == amperes:
+            most, total = max(most, amperes), total + amperes
+    return most, total
+
+
+@kernel
 def _forget_site(window: np.void) -> None:
     window["healthy"] = window["standing_leakage"] = window["last_low"] = 0
-    window["volts_scale"] = window["amperes_scale"] = 0
+    window["volts_scale"] = window["amperes_scale"] = window["residual_scale"] = 0
+    window["trust"] = 0
 
 
 @kernel
@@ -222,18 +240,11 @@ def advance(
         in_order, step = admission["status"] != LATE, np.float32(0)
         if in_order and expected["moved"]:
             _forget_site(window)
-        leaks = abs(values[I_RESIDUAL, i]) >= LEAKAGE_AMPERES
-        scaled = expected["scale"] | window["volts_scale"] | window["amperes_scale"]
-        if leaks or scaled or highest_of(values, IA, i) >= _SPIKE_AMPERES:
-            problems[i] |= rescale_amperes(window, values, i, expected)
 
         known = under = over = lowest_phase = 0
         low, high = np.float32(np.inf), np.float32(0)
-        most = load = np.float32(0)
         for phase in range(3):
-            volts, amperes = values[UA + phase, i], abs(values[IA + phase, i])
-            if amperes == amperes:
-                most, load = max(most, amperes), load + amperes
+            volts = values[UA + phase, i]
             if volts == volts and expected["phases"] >> phase & 1:
                 known |= 1 << phase
                 under |= (volts < (1 - BAND) * expected["lowest"]) << phase
@@ -241,6 +252,18 @@ def advance(
                 lowest_phase = phase if volts < low else lowest_phase
                 low, high = min(low, volts), max(high, volts)
         phases[i]["known"], phases[i]["low"], phases[i]["high"] = known, under, over
+
+        most, load = _load(values, i)
+        leaks, kilowatts = abs(values[I_RESIDUAL, i]) >= LEAKAGE_AMPERES, abs(values[P_KW, i])
+        scaled = expected["scale"] | window["volts_scale"] | window["amperes_scale"]
+        doubtful = load * high > _DOUBTFUL_VOLT_AMPERES * kilowatts
+        if leaks or scaled or doubtful or most >= _SPIKE_AMPERES:
+            moved = max(abs(low - window["last_low"]), abs(high - window["last_high"]))
+            steady = known != 0 and (not under | over or moved < _UNMOVED_PU * expected["highest"])
+            problems[i] |= rescale_amperes(window, values, i, expected, steady)
+            most, load = _load(values, i)
+        else:
+            window["trust"] = max(window["trust"], TRUSTED * (kilowatts >= LEAST_KW))
 
         spike = most >= _SPIKE_AMPERES and _is_spike(window, most, low, expected["highest"])
         if leaks and load and not under | over:

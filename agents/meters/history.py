@@ -64,7 +64,7 @@ class MeterHistory:
         problems[returned[leapt]] |= values.CLOCK_JUMPED
         registrations = self.registry.as_of(meters["first_change"], rows, times)
         expectations = levels.expect(
-            meters["level"], rows, admissions, registrations, measured, problems, digests
+            meters["level"], rows, times, admissions, registrations, measured, problems, digests
         )
         return Description(
             readings,

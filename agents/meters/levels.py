@@ -13,6 +13,7 @@ from gridwarden.agents.meters.standards import (
     VOLTS,
     fit,
     in_band,
+    shown,
 )
 from gridwarden.agents.meters.values import (
     FROZEN,
@@ -23,10 +24,13 @@ from gridwarden.agents.meters.values import (
     UA,
     VOLTS_SCALED,
 )
-from gridwarden.agents.timeline import LATE
+from gridwarden.agents.timeline import LATE, SECOND
 
 SETTLING_READINGS = 8
-_NARROWING_READINGS = 192
+# The usual voltage is sampled by the clock, so that it spans days however often a meter reports.
+_SAMPLE_EVERY = 900 * SECOND
+_LEAST_SAMPLES, _MOST_SAMPLES, _SAMPLES_PER_REVIEW = 192, 2048, 32
+_SWING_PER_DEVIATION = 4
 _LIVE_VOLTS = 20
 _TRUSTED_READINGS = 3
 _CONNECTED_PER_UNIT = 0.75
@@ -43,6 +47,9 @@ LEVEL = np.dtype(
         ("highest", "f4"),
         ("amperes", "f4"),  # of the latest reading that had supply
         ("digest", "u4"),  # of the latest reading
+        ("usual", "f4"),  # the mean of healthy voltages,
+        ("deviation", "f4"),  # and how far from it the furthest phase is on average
+        ("samples", "u2"),
         ("changed", "u1"),  # readings in a row that differed from the one before,
         ("unchanged", "u1"),  # and then those that did not
         ("scale", "i1"),
@@ -53,7 +60,7 @@ LEVEL = np.dtype(
         ("support", "u1"),
         ("doubt", "u1"),
         ("live", "u1"),
-        ("above", "u1"),  # by how many readings those over the lowest level's band lead
+        ("sampled", "u1"),  # the period of the latest sample
     ],
     align=True,
 )
@@ -111,17 +118,21 @@ def _assume(level: np.void, ua: float, ub: float, uc: float) -> tuple[float, flo
 
 
 @kernel
-def _narrow(level: np.void, volts: float) -> None:
-    """Rule out the lowest level once the meter has mostly been over its band for long."""
-    if volts <= (1 + BAND) * level["lowest"]:
-        level["above"] -= level["above"] > 0
-    elif volts <= (1 + BAND) * level["highest"]:
-        level["above"] += 1
-        if level["above"] == _NARROWING_READINGS:
-            next_up = level["highest"]
-            for standard in VOLTS:
-                next_up = standard if level["lowest"] < standard < next_up else next_up
-            level["lowest"], level["above"] = next_up, 0
+def _narrow(level: np.void, low: np.float32, high: np.float32) -> None:
+    """Follow a meter's healthy voltage, and hold it to the level that this shows."""
+    if not (1 - BAND) * level["lowest"] <= low <= high <= (1 + BAND) * level["highest"]:
+        return
+    samples = level["samples"] + 1
+    weight = np.float32(1) / np.float32(samples)
+    usual = level["usual"] + ((low + high) * np.float32(0.5) - level["usual"]) * weight
+    level["deviation"] += (max(high - usual, usual - low) - level["deviation"]) * weight
+    level["usual"] = usual
+    level["samples"] = samples - _SAMPLES_PER_REVIEW * (samples == _MOST_SAMPLES)
+    if samples >= _LEAST_SAMPLES and samples % _SAMPLES_PER_REVIEW == 0:
+        swing = _SWING_PER_DEVIATION * level["deviation"]
+        level["lowest"], level["highest"] = shown(
+            level["family"], level["lowest"], level["highest"], usual, swing
+        )
 
 
 @kernel
@@ -162,6 +173,7 @@ def _note_blind(level: np.void, values: np.ndarray, i: int, lowest: float, highe
 def expect(
     levels: np.ndarray,
     rows: np.ndarray,
+    times: np.ndarray,
     admissions: np.ndarray,
     registrations: np.ndarray,
     values: np.ndarray,
@@ -182,6 +194,7 @@ def expect(
             if in_order:
                 levels[rows[i]] = nothing_known[0]
                 level["moves"] = registered["moves"]
+        is_first = not (level["digest"] or level["unchanged"] or registered["version"])
         if in_order and digests[i] != level["digest"]:
             changed = 0 if level["unchanged"] else min(level["changed"] + 1, _LIVELY_READINGS)
             level["digest"], level["changed"], level["unchanged"] = digests[i], changed, 0
@@ -212,8 +225,14 @@ def expect(
                 lowest, highest = _assume(
                     level, values[UA, i], values[UA + 1, i], values[UA + 2, i]
                 )
-            else:
-                _narrow(level, high)
+            elif in_order and not expected["frozen"]:
+                period = times[i] // _SAMPLE_EVERY & 0xFF
+                if period != level["sampled"]:
+                    level["sampled"], low = period, high
+                    for phase in range(3):
+                        volts = values[UA + phase, i]
+                        low = volts if (volts < low) & (level["live"] >> phase & 1) else low
+                    _narrow(level, low, high)
             if not lowest:
                 problems[i] |= LEVEL_UNKNOWN
 
@@ -247,6 +266,8 @@ def expect(
             if level["blind"] & ~live:
                 phases &= live | ~level["blind"]
                 problems[i] |= PHASE_NEVER_LIVE
+        if is_first and high == 0:
+            phases = 0  # a new meter's registers are zero until it has measured
         expected["lowest"], expected["highest"] = lowest, highest
         expected["phases"], expected["wiring"] = phases, wiring
     return expectations

@@ -17,6 +17,9 @@ _FAMILIES = (
 )
 VOLTS = np.array([volts for family in _FAMILIES for volts in family], np.float32)
 _FAMILY = np.array([number for number, family in enumerate(_FAMILIES) for _ in family])
+_STARTS = np.cumsum([0, *map(len, _FAMILIES)])
+# How near the usual voltage must come to a level to rule out others, and how far to undo that.
+_SHOWS, _BELIES = 0.01, 0.05
 MAINS_120, MAINS_277 = 1, 4
 # 100 or 110 V behind voltage transformers, and the line voltages.
 BETWEEN_LINES = MAINS_120, 3, 5
@@ -31,6 +34,27 @@ def fit(volts: float, band: float) -> tuple[int, float, float]:
             lowest = lowest if lowest else VOLTS[level]
             family, highest = _FAMILY[level], VOLTS[level]
     return family, lowest, highest
+
+
+@kernel
+def shown(
+    family: int, lowest: float, highest: float, usual: float, swing: float
+) -> tuple[float, float]:
+    """The levels that a meter is held to, given those so far and its usual voltage and swing."""
+    levels = VOLTS[_STARTS[family] : _STARTS[family + 1]]
+    if usual < (1 - _BELIES) * lowest:
+        lowest = levels[0]
+    if usual > (1 + _BELIES) * highest:
+        highest = levels[-1]
+    for level in levels:
+        if usual >= (1 - _SHOWS) * level and usual - swing >= (1 - BAND) * level:
+            lowest = max(lowest, level)
+        if usual <= (1 + _SHOWS) * level and usual + swing <= (1 + BAND) * level:
+            highest = min(highest, level)
+    # A new bound that crosses an old one takes it along.
+    if lowest > highest:
+        lowest = highest = lowest if usual >= (1 - _SHOWS) * lowest else highest
+    return lowest, highest
 
 
 @kernel

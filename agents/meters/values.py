@@ -22,7 +22,8 @@ LEAKAGE_AMPERES = np.float32(0.03)
 _NAN_BITS = 0x7FC00000
 _RANGES = np.array([(mark.low, mark.high) for mark in measurements(Reading).values()], np.float32)
 MOST_AMPERES = _RANGES[IA, 1]
-_RANGES[UA : IA + 3] *= 1000  # they may be in thousandths, so they are bounded once that is known
+# These may be in thousandths, so they are bounded once that is known.
+_RANGES[[*range(UA, IA + 3), I_RESIDUAL, I_NEUTRAL]] *= 1000
 # What registers hold in place of a value: all ones or all nines, with the point anywhere.
 _CODES = [
     code / 10**decimals

@@ -136,10 +136,44 @@ def test_the_assumed_level_is_the_most_lenient_that_fits():
     assert alerts_for(series(*healthy(10), *[volts(262)] * 9, *[volts(200)] * 9)) == []
 
 
-@pytest.mark.parametrize(("usual", "alerts"), [(238, 0), (246, 1)])
-def test_a_level_that_a_meter_is_mostly_above_is_ruled_out(usual, alerts):
-    found = alerts_for(series(*healthy(8), *[volts(usual)] * 200, *[volts(202)] * 3))
-    assert [alert.evidence["voltage_limits"] for alert in found] == [[207, 264]] * alerts
+def limits_after(*history):
+    (alert,) = alerts_for(series(*history, DEAD))
+    assert alert.evidence["nominal_voltage_assumed"]
+    assert "level assumed" in alert.evidence["summary"]
+    return alert.evidence["voltage_limits"]
+
+
+@pytest.mark.parametrize(
+    ("usual", "limits"),
+    [(221, [198, 242]), (231, [207, 253]), (235, [207, 264]), (239, [216, 264]), (120, [108, 132])],
+)
+def test_two_days_of_healthy_voltage_show_the_level(usual, limits):
+    assert limits_after(*[volts(usual)] * 200) == limits
+
+
+def test_hours_of_quick_readings_do_not_show_the_level():
+    readings = [reading(step / 15, **volts(240)) for step in range(600)]
+    assert alerts_for(readings + [reading(step, **volts(205)) for step in range(40, 50)]) == []
+
+
+def test_a_voltage_that_swings_widely_keeps_room_for_it():
+    assert limits_after(*[volts(240), volts(229), volts(251)] * 70) == [207, 264]
+
+
+@pytest.mark.parametrize(("later", "limit"), [(231, 216), (220, 198)])
+def test_a_shown_level_gives_way_only_to_a_voltage_far_from_it(later, limit):
+    assert limits_after(*[volts(240)] * 200, *[volts(later)] * 400)[0] == limit
+
+
+def test_a_long_undervoltage_does_not_lower_a_shown_level():
+    alerts = alerts_for(series(*[volts(240)] * 200, *[volts(212)] * 600))
+    assert steps_of(alerts) == [("undervoltage", "raised", 202)]
+
+
+def test_an_unknown_meters_first_zeros_are_no_supply_loss_unless_they_last():
+    assert alerts_for(series(DEAD, *healthy(5))) == []
+    assert steps_of(alerts_for(series(DEAD, DEAD))) == [("supply_loss", "raised", 1)]
+    assert steps_of(alerts_for(series(DEAD), REGISTERED)) == [("supply_loss", "raised", 0)]
 
 
 @pytest.mark.parametrize("faulty", [277, 120])

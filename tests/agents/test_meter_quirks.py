@@ -116,6 +116,81 @@ def test_scaled_currents_are_no_leakage(judge, factor, start, power):
     assert raised(outcome) == [("bad_data", start), ("leakage", 20)]
 
 
+@pytest.mark.parametrize("factor", [10, 100, 1000])
+@pytest.mark.parametrize("start", [0, 10])
+@pytest.mark.parametrize("fields", [AMPERES, AMPERES[:3]], ids=["all", "not the residual"])
+def test_currents_that_the_power_belies_neither_make_a_fault_nor_hide_one(
+    judge, factor, start, fields
+):
+    true = lively(range(20), p_kw=4.1) + lively([20], p_kw=4.1, i_residual=0.5)
+    true += lively(range(21, 30), p_kw=4.1) + lively([30], **SHORT)
+    outcome = judge(true[:start] + scaled(true[start:], factor, fields))
+    assert raised(outcome) == [("bad_data", start), ("leakage", 20), ("short_circuit", 30)]
+
+
+@pytest.mark.parametrize("factor", [100, 1000])
+@pytest.mark.parametrize("start", [0, 10])
+def test_power_shows_scaled_currents_without_a_power_factor(judge, factor, start):
+    true = lively(range(20), p_kw=0.5, pf=None, ia=1, ib=0.7, ic=0.6, i_residual=0.009)
+    outcome = judge(true[:start] + scaled(true[start:], factor, AMPERES))
+    assert raised(outcome) == [("bad_data", start)]
+
+
+def test_currents_that_are_rescaled_during_an_undervoltage_are_no_short_circuit(judge):
+    true = lively(range(10), p_kw=4.1) + lively(range(10, 20), p_kw=3.3, **volts(185))
+    outcome = judge(true[:15] + scaled(true[15:], 100, AMPERES))
+    assert raised(outcome) == [("undervoltage", 12), ("bad_data", 15)]
+
+
+def test_milliamperes_are_known_by_their_size_where_there_is_no_power(judge):
+    true = [reading(step, i_residual=0.004) for step in range(10)] + [reading(10, i_residual=0.5)]
+    outcome = judge(scaled(true, 1000, AMPERES))
+    assert raised(outcome) == [("bad_data", 1), ("leakage", 10)]
+    assert outcome.alerts[1].evidence["reading"]["i_residual"] == 0.5
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        {"ia": 300, "ib": 290, "ic": 310, "p_kw": 197},
+        {"p_kw": 0.2, "pf": None},
+        {"p_kw": 0.2},
+    ],
+    ids=["a pump starts", "a low power factor", "export on some phases"],
+)
+def test_real_loads_are_not_taken_for_a_scale(judge, later):
+    idle = {"ia": 3, "ib": 3, "ic": 3, "p_kw": 1.97}
+    assert raised(judge(lively(range(10), **idle) + lively(range(10, 18), **idle | later))) == []
+
+
+def test_a_motor_start_beside_standing_leakage_is_no_scale(judge):
+    site = {"ia": 52, "ib": 50, "ic": 51, "i_residual": 0.088}
+    start = site | {"ia": 480, "ib": 470, "ic": 475}
+    assert raised(judge(lively(range(10), **site) + lively([10], **start))) == []
+
+
+def test_a_short_circuit_that_lasts_is_no_scale(judge):
+    readings = lively(range(10)) + lively(range(10, 14), **SHORT | {"ia": 11_400})
+    assert raised(judge(readings)) == [("short_circuit", 10)]
+
+
+@pytest.mark.parametrize("load", [None, 0, 0.2], ids=["no currents", "vacant", "idle"])
+def test_kilovolts_are_known_by_their_digits_where_there_is_no_load(judge, load):
+    currents = dict.fromkeys(AMPERES[:3], load)
+    outcome = judge(
+        lively(range(10), **currents) + scaled(lively(range(10, 20), **currents), 0.001, VOLTS)
+    )
+    assert raised(outcome) == [("bad_data", 10)]
+    dead = lively(range(10), **currents) + lively([10], **currents | volts(0.2))
+    assert raised(judge(dead)) == [("supply_loss", 10)]
+
+
+def test_a_change_to_kilovolts_during_a_fault_leaves_that_fault(judge):
+    true = lively(range(10)) + lively(range(10, 20), **volts(291.3))
+    outcome = judge(true[:15] + scaled(true[15:], 0.001, VOLTS))
+    assert raised(outcome) == [("overvoltage", 10), ("bad_data", 15)]
+
+
 @pytest.mark.parametrize("wild", [1000, 2400])
 @pytest.mark.parametrize("start", [0, 10])
 def test_one_wild_reading_sets_no_scale(judge, wild, start):
@@ -243,4 +318,8 @@ def test_the_real_transformer_shows_its_known_episodes(public_data):
     alerts = meter_processor(whole_feed=True).process({"readings": table(readings)}).alerts
     onsets = {(alert.kind, f"{alert.onset:%F %H:%M}") for alert in alerts}
     assert {("supply_loss", "2019-07-01 11:37"), ("phase_loss", "2019-07-16 06:20")} <= onsets
+    assert [onset for kind, onset in onsets if kind == "supply_loss"] == ["2019-07-01 11:37"]
+    # A sixth day has one such reading, which is too few for an episode.
+    low_days = {onset[5:10] for kind, onset in onsets if kind == "undervoltage"}
+    assert low_days == {"07-23", "09-27", "10-01", "10-03", "10-04"}
     assert not {kind for kind, _ in onsets} & {"bad_data", "overvoltage", "leakage"}
