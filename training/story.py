@@ -58,6 +58,7 @@ class Story:
         self._territory = Territory(len(REGIONS), seed, REGIONS, self._pace)
         places = [(bus, name, area) for name, (area, buses) in FEEDERS.items() for bus in buses]
         self._places = np.repeat(places, METERS_PER_BUS, axis=0)
+        self._faults: dict[tuple[str, str], dict[str, datetime]] = {}
         self._reports: dict[int, list[dict[str, Any]]] = defaultdict(list)
 
     def second(self, number: int, time: datetime) -> Scene:
@@ -115,9 +116,13 @@ class Story:
             # A second, different reading for one time becomes a dead letter.
             yield "readings", readings.slice(0, 1).to_pylist()[0] | {"p_kw": 99.0}
         truths = self._utility.labels().to_numpy(zero_copy_only=False)
-        for at in np.flatnonzero((truths != "normal") & ~cut_off).tolist():
-            found = {"meter_id": readings["meter_id"][at].as_py(), "start": time, "end": time}
-            self._report(number, task="meter", label=truths[at], **found)
+        faulty = np.flatnonzero((truths != "normal") & ~cut_off).tolist()
+        faults = [(readings["meter_id"][at].as_py(), truths[at]) for at in faulty]
+        # A fault is reported whole, since only some of its readings are kept for learning.
+        for (meter, label), span in self._faults.items():
+            if (meter, label) not in faults:
+                self._report(number, task="meter", label=label, meter_id=meter, **span)
+        self._faults = {f: self._faults.get(f, {"start": time}) | {"end": time} for f in faults}
 
     def _weather(self, number: int, time: datetime) -> Scene:
         step = number // _SECONDS_PER_WEATHER
