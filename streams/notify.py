@@ -19,7 +19,6 @@ from gridwarden.events.outputs import stable_id
 from gridwarden.streams.outages import log
 from gridwarden.streams.settings import Settings
 from gridwarden.streams.store.history import History, IncidentQuery
-from gridwarden.streams.store.history_archive import cancelled
 from gridwarden.streams.topics import Topics
 
 TIMEOUT_SECONDS, FIRST_PAUSE, LONGEST_PAUSE, REFRESH_SECONDS = 10.0, 1.0, 60.0, 30.0
@@ -40,6 +39,12 @@ async def notify(settings: Settings, redis: Redis) -> None:
         await asyncio.Event().wait()
 
 
+def _cancelled() -> bool:
+    """A task group cancels only once, and before Python 3.12 Redis's `wait_for` can lose that."""
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
+
+
 class UndeliveredError(Exception):
     def __init__(self, cause: str, retry_after: float = 0) -> None:
         super().__init__(cause)
@@ -58,7 +63,7 @@ class Target(ABC):
 
     async def run(self) -> None:
         async with self._client:
-            while not cancelled():
+            while not _cancelled():
                 try:
                     await self._catch_up()
                 except UndeliveredError as error:

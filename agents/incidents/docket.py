@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from gridwarden.agents.incidents.cases import (
     AT_ONCE,
     LEAST_SCATTERED,
-    SECOND,
     STANDING,
     UPSTREAM,
     Case,

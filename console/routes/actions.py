@@ -33,19 +33,22 @@ async def act(incident_id: Identifier, given: Act, backend: Services, caller: Ca
         raise HTTPException(409, refusal)
     claim = incident.claim(action.task)
     if claim and action.label and action.label != claim.predicted:
-        await _check_class(backend, claim.task, action.label)
+        label = await _class_named(backend, claim.task, action.label)
+        action = action.model_copy(update={"label": label})
     await backend.lane(ACTIONS.name).send([action])
     facts = {"user": caller.name, "action": action.action, "incident": incident_id}
     log.info("An operator acted on an incident.", extra=facts)
     return action
 
 
-async def _check_class(backend: Backend, task: Task, label: str) -> None:
+async def _class_named(backend: Backend, task: Task, label: str) -> str:
     """The learner would dead-letter another, long after the operator has looked away."""
     cards = await backend.read(read_models)
-    classes = [name for card in cards if card.task == task for name in card.classes]
-    if classes and label.lower() not in map(str.lower, classes):
-        raise InputError(f"{label!r} is not a class of {task}; there are {', '.join(classes)}")
+    classes = {name.lower(): name for card in cards if card.task == task for name in card.classes}
+    if classes and label.lower() not in classes:
+        known = ", ".join(classes.values())
+        raise InputError(f"{label!r} is not a class of {task}; there are {known}")
+    return classes.get(label.lower(), label)
 
 
 @operators.post("/api/dead-letters/{letter_id}/redrive", status_code=202)

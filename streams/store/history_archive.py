@@ -32,12 +32,6 @@ async def archive(settings: Settings, redis: Redis) -> None:
     await _Archive(settings, redis).run()
 
 
-def cancelled() -> bool:
-    """Before Python 3.12, a cancellation is lost if it meets an answer in Redis's `wait_for`."""
-    task = asyncio.current_task()
-    return bool(task and task.cancelling())
-
-
 class _Archive:
     def __init__(self, settings: Settings, redis: Redis) -> None:
         self._settings, self._history = settings, History(redis, settings)
@@ -74,7 +68,7 @@ class _Archive:
     async def _copy(self, source: MergingSource, incidents: Mapping[Log, int]) -> None:
         """Returns when the topics are no longer those that it began with."""
         aged, described, reached = 0.0, time.monotonic(), 0
-        while not cancelled():
+        while True:
             asked = int(time.time() * 1000)
             for part in await source.fetch():
                 await self._store(part)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -26,11 +27,17 @@ def test_a_fault_becomes_an_incident_whose_corrected_cause_reaches_the_learner(r
     open_trip(page, "Alder")
     expect(page.locator(".headline")).to_contain_text("12 of 12")
     expect(page.get_by_role("img", name="Ua from 0 to 230")).to_be_visible()
-    after = {"time": now(), "ua": 0, "ub": 0, "uc": 0, "ia": 0, "ib": 0, "ic": 0}
+
+    def still_out(*times):
+        dead = [{"meter_id": f"Alder/M-{at}", "ua": 0, "ub": 0, "uc": 0} for at in range(12)]
+        room.publish("readings", [each | {"time": time} for time in times for each in dead])
+
     dots = page.get_by_role("img", name="Ua from 0 to 230").locator("circle")
     before = dots.count()
-    room.publish("readings", [after | {"meter_id": f"Alder/M-{at}"} for at in range(12)])
+    still_out(now())
     expect(dots).to_have_count(before + 3)
+    still_out(*(now() + timedelta(seconds=60 + second) for second in range(8)))
+    expect(page.get_by_text("Latest, at")).to_contain_text("Ua 0, Ub 0, Uc 0")
     expect(page.get_by_role("heading", name="Predicted cause")).to_be_visible()
 
     page.get_by_role("button", name="Acknowledge", exact=True).click()

@@ -96,6 +96,7 @@ def test_readings_become_an_incident_that_can_be_acknowledged_and_is_counted(liv
     for action in "correct", "confirm":
         typo = {"action": action, "task": "meter", "label": "no such fault"}
         assert "phase_loss" in live.http.post(f"/api/{path}/actions", json=typo).json()["detail"]
+    assert post(live, f"{path}/actions", typo | {"label": "Leakage"})["label"] == "leakage"
     post(live, f"{path}/actions", {"action": "acknowledge"})
     eventually(lambda: get(live, path)["acknowledged_by"] == "local")
 

@@ -13,6 +13,7 @@ const PLOTS = {
   "Residual current, A": { i_residual: "Residual" },
 };
 const DRAWN = ["summary", "window", "probabilities", "reasons", "strongest_features", "features"];
+const MOST_SPANS = 8;
 let chosenEpisode = null;
 
 /** The example alert on show, with cards of its readings, if it has any, and of its evidence. */
@@ -68,7 +69,9 @@ function chooser(examples, shown) {
 const plotsOf = memo((steps, latest) => {
   const readings = new Map();
   let hasGap = false;
-  for (const window of [...steps.map((step) => step.evidence.window), latest].filter(Boolean)) {
+  const windows = steps.map((step) => step.evidence.window).filter(Boolean);
+  const distant = latest && windows.length > 0 && isDistant(latest, windows.at(-1));
+  for (const window of latest && !distant ? [...windows, latest] : windows) {
     const times = window.time.map((time) => new Date(time).getTime());
     if (readings.size && !times.some((time) => readings.has(time))) {
       readings.set(times[0] - 1, () => null);
@@ -98,8 +101,27 @@ const plotsOf = memo((steps, latest) => {
       range: band ? [] : [0],
     });
   });
-  return [charts, hasGap && h("p.quiet.small", "Readings in the gap are not kept.")];
+  return [
+    charts,
+    hasGap && h("p.quiet.small", "Readings in the gap are not kept."),
+    distant && lastReading(latest),
+  ];
 });
+
+/** On one axis with such a later window, the event would shrink to a sliver. */
+function isDistant(later, window) {
+  const [start, end] = [window.time[0], window.time.at(-1)].map(Date.parse);
+  return end > start && Date.parse(later.time[0]) - end > MOST_SPANS * (end - start);
+}
+
+function lastReading(window) {
+  const values = Object.values(PLOTS)
+    .flatMap(Object.entries)
+    .map(([field, name]) => [name, window[field]?.at(-1)])
+    .filter(([, value]) => value != null)
+    .map(([name, value]) => `${name} ${number(value)}`);
+  return h("p.small", `Latest, at ${moment(window.time.at(-1))}: ${values.join(", ")}.`);
+}
 
 function evidence({ source, subject, time, confidence, model, evidence: given }) {
   const reasons = given.reasons ?? [];
