@@ -81,6 +81,7 @@ class Supervisor(mode.Service):
 
     async def on_start(self) -> None:
         await self._stack.enter_async_context(answering_probes(self._settings, self._problems))
+        self._leases.prolong_while_busy(partial(connect, self._settings))
         self._loops = [self._spawn(self._watch_topics()), self._spawn(self._hold_leases())]
 
     async def on_stop(self) -> None:

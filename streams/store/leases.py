@@ -4,13 +4,18 @@ A lease only says who should run a shard. The fence on commits keeps results rig
 workers both believe that they do.
 """
 
+import asyncio
 import json
 import secrets
 import socket
+import time
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from threading import Event, Thread
 
 from redis.asyncio import Redis
+from redis.exceptions import RedisError
 
 _MISSED_RENEWALS = 3
 
@@ -75,6 +80,15 @@ return {mine, inherited}
 """
 
 
+# KEYS: workers by expiry. ARGV: worker, lease in ms.
+_PROLONG = """
+local clock = redis.call('TIME')
+redis.call('ZADD', KEYS[1], 'XX', clock[1] * 1000 + math.floor(clock[2] / 1000) + ARGV[2], ARGV[1])
+"""
+# A worker that has not renewed for this many leases is stuck, not busy.
+_BUSY_LEASES = 3
+
+
 def workers_key(prefix: str) -> str:
     return f"{{{prefix}}}:workers"
 
@@ -92,6 +106,7 @@ class Leases:
         self._milliseconds = int(seconds * 1000)
         self.interval = min(seconds / 4, 1)
         """Seconds between renewals."""
+        self._renewed, self._left = float("-inf"), Event()
         self.inherited: set[str] = set()
         """As of the last renewal: the shards that it gets if their owner stays silent."""
 
@@ -108,9 +123,27 @@ class Leases:
         mine, inherited = await self._renew(
             self._keys, [self._worker, self._milliseconds, *described, silence]
         )
-        self.inherited = {name.decode() for name in inherited}
+        self.inherited, self._renewed = {name.decode() for name in inherited}, time.monotonic()
         return {name.decode() for name in mine}
 
+    def prolong_while_busy(self, connect: Callable[[], Redis]) -> None:
+        """From a thread, when renewals come late because the event loop has much to do.
+
+        Busy workers would otherwise take each other's shards, and be busier still loading them.
+        """
+
+        async def prolong() -> None:
+            async with connect() as redis:
+                while not self._left.wait(self.interval):
+                    late = time.monotonic() - self._renewed
+                    if 1.5 * self.interval < late < _BUSY_LEASES * self._milliseconds / 1000:
+                        with suppress(RedisError, OSError):
+                            lease = self._worker, self._milliseconds
+                            await redis.eval(_PROLONG, 1, self._keys[0], *lease)
+
+        Thread(target=lambda: asyncio.run(prolong()), daemon=True).start()
+
     async def leave(self) -> None:
+        self._left.set()
         await self._redis.zrem(self._keys[0], self._worker)
         await self._redis.hdel(self._keys[2], self._worker)

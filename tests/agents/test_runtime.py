@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import time
 from contextlib import suppress
 
 import pytest
@@ -139,3 +140,19 @@ def test_closing_ends_even_if_a_cancellation_is_swallowed():
 
     asyncio.run(close_promptly(close))
     assert stages == ["swallowed", "ended"]
+
+
+def test_a_busy_worker_keeps_its_lease_and_a_stuck_one_loses_it():
+    async def taken_after_each_stall(url):
+        async with connect(Settings(redis=url)) as redis:
+            stalled, taken = Leases(redis, "p", 2), []
+            stalled.prolong_while_busy(lambda: connect(Settings(redis=url)))
+            await stalled.renew({"meters": 2}, [])
+            for seconds in 3, 5.5:
+                time.sleep(seconds)  # noqa: ASYNC251 - the event loop is meant to stand still
+                taken.append(len(await Leases(redis, "p", 1).renew({"meters": 2}, [])))
+            await stalled.leave()
+            return taken
+
+    with local_redis() as url:
+        assert asyncio.run(taken_after_each_stall(url)) == [0, 2]
