@@ -16,6 +16,7 @@ from gridwarden.events.outputs import Alert
 from gridwarden.training.story import Story
 from tests.builders import PHASE_LOST, START, STEP, as_json, healthy, reading, series, volts
 from tests.bundles import bent_meter_bundle
+from tests.cli.test_replay import run
 from tests.live.service import PATIENCE, by_id, eventually
 
 
@@ -23,10 +24,19 @@ def alerts_of(result):
     return [Alert.model_validate_json(line) for line in result.stdout.splitlines()]
 
 
+def variables(service):
+    return {f"GRIDWARDEN_{k.upper()}": str(v) for k, v in service.settings.items()}
+
+
+def replay(service, *options):
+    result = run("replay", *options, env=variables(service))
+    assert result.returncode == 0, result.stderr
+    return result
+
+
 def following(service, folder):
-    variables = {f"GRIDWARDEN_{k.upper()}": str(v) for k, v in service.settings.items()}
     command = [sys.executable, "-m", "gridwarden.cli", "record", folder, "--follow"]
-    return running(command, env=os.environ | variables)
+    return running(command, env=os.environ | variables(service))
 
 
 def test_the_demo_recorded_and_replayed_gives_its_live_alerts_across_a_new_model(service, tmp_path):
@@ -57,7 +67,7 @@ def test_the_demo_recorded_and_replayed_gives_its_live_alerts_across_a_new_model
 
     assert {alert.source for alert in expected} >= {"meter", "fault", "dispatch"}
     assert len({alert.model.version for alert in expected if alert.source == "meter"}) > 1
-    replayed = service.command("replay", "--recording", folder)
+    replayed = replay(service, "--recording", folder)
     assert by_id(alerts_of(replayed)) == by_id(expected)
     assert b"conflict" in replayed.stderr
 
@@ -76,7 +86,7 @@ def test_a_range_is_by_event_time_with_the_topology_of_then_and_touches_nothing(
         return [(end.topic, end.offset) for end in service.cluster.ends(topics, PATIENCE)]
 
     before, since, until = ends(), START + 2 * STEP, START + 9 * STEP
-    result = service.command("replay", "--since", since.isoformat(), "--until", until.isoformat())
+    result = replay(service, "--since", since.isoformat(), "--until", until.isoformat())
     assert [(a.kind, a.onset) for a in alerts_of(result)] == [("undervoltage", START + 6 * STEP)]
     assert b"readings: 7 read, 7 used" in result.stderr
     assert ends() == before
@@ -97,7 +107,7 @@ def test_unusable_records_are_kept_and_counted(service, tmp_path):
     service.command("record", tmp_path / "r")
     (letter,) = pq.read_table(tmp_path / "r" / "unusable").to_pylist()
     assert (letter["offset"], letter["payload"]) == (4, "/3s=")
-    told = service.command("replay", "--recording", tmp_path / "r").stderr.decode()
+    told = replay(service, "--recording", tmp_path / "r").stderr.decode()
     assert "offset 3: conflict" in told
     assert "offset 4: malformed" in told
     assert "readings: 5 read, 2 used, 1 repeated, 2 rejected" in told
@@ -108,7 +118,7 @@ def test_a_recorder_that_is_killed_leaves_a_recording(service, tmp_path):
     with following(service, tmp_path / "r") as recorder:
         eventually(lambda: list((tmp_path / "r" / "readings").glob("0*.parquet")))
         recorder.kill()
-    result = service.command("replay", "--recording", tmp_path / "r")
+    result = replay(service, "--recording", tmp_path / "r")
     assert [alert.kind for alert in alerts_of(result)] == ["phase_loss"]
     assert b"unfinished" in result.stderr
 

@@ -115,7 +115,7 @@ def test_later_labels_correct_and_withdraw_earlier_ones(concluded):
     labels = [
         label(40, label="phase_loss", alert_id=first.id),
         label(41, label="normal", alert_id=first.episode),
-        label(42, label="Phase_Loss", alert_id=second.id),
+        label(42, label="Phase Loss", alert_id=second.id),
         label(43, label="leakage", alert_id="unknown"),
         span("OK", 0, 5),
         span("phase_loss", 31, 32),
