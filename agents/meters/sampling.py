@@ -4,14 +4,17 @@ import numpy as np
 
 from gridwarden.agents.kernels import kernel
 from gridwarden.agents.meters.kinds import NORMAL, UNKNOWN
-from gridwarden.agents.timeline import LATE
+from gridwarden.agents.timeline import LATE, LEAP, SECOND
 
 # A shard of up to this many meters keeps every reading. Beyond, the share falls steeply to these.
 _FEW_METERS = 32
 _LEAST_HEALTHY_SHARE, _LEAST_FAULTY_SHARE = 1 / 50_000, 1 / 20_000
 BURST, _BURST_UNALERTED = 500, 50
+_TIME_PER_ALERT = 6 * SECOND
 
-SAMPLER = np.dtype([("meters", "i8"), ("spent", "f8"), ("passed_over", "i8")], align=True)
+SAMPLER = np.dtype(
+    [("meters", "i8"), ("spent", "f8"), ("passed_over", "i8"), ("alerted_at", "i8")], align=True
+)
 
 
 @kernel
@@ -33,6 +36,7 @@ def choose(
 
     Faulty readings draw on an allowance that every reading refills. Most of it is saved for
     those that raise or update an alert, so that a label on an alert finds at least that one.
+    That part also refills with time, so that one storm does not use up the next incident's.
     """
     positions, weights, count = np.empty(len(rows), np.int64), np.empty(len(rows)), 0
     meters, spent = sampler["meters"], sampler["spent"]
@@ -51,6 +55,10 @@ def choose(
                 positions[count], weights[count] = i, 1 / chance
                 count += admissions[i]["status"] <= LATE
         elif label != UNKNOWN:
+            passed = times[i] - sampler["alerted_at"]
+            if behind[i]["alerted"] and not -LEAP < passed <= 0:
+                sampler["alerted_at"] = times[i]
+                spent = min(spent, max(spent - abs(passed) / _TIME_PER_ALERT, _BURST_UNALERTED))
             if spent + 1 > (BURST if behind[i]["alerted"] else _BURST_UNALERTED):
                 sampler["passed_over"] += 1
                 continue

@@ -64,9 +64,19 @@ def test_a_storm_in_a_large_fleet_gives_a_bounded_sample_that_favours_alerts():
     outcome = processor.process({"topology": registry, "readings": readings})
     samples = outcome.sent["samples.meter"]
     faulty = [each for each in samples if not each.presumed]
-    assert BURST <= len(faulty) < 1.1 * BURST
+    # Faults begin in five steps of a quarter of an hour, and each minute adds ten.
+    assert BURST <= len(faulty) < 1.1 * BURST + 4 * 150
     assert 32 < len(samples) - len(faulty) < 100
     assert (
         len({each.episode for each in faulty} & {each.episode for each in outcome.alerts})
         > BURST / 2
     )
+
+
+def test_an_alert_soon_after_a_storm_is_still_sampled():
+    meters = [f"M-{number}" for number in range(2 * BURST)]
+    readings = [reading(0, meter) for meter in [*meters, "later"]]
+    readings += [reading(1, meter, **PHASE_LOST) for meter in meters]
+    outcome = outcome_of(table([*readings, reading(1.1, "later", **PHASE_LOST)]), learning=True)
+    assert outcome.sent["samples.meter"][-1].episode == outcome.alerts[-1].episode
+    assert outcome.alerts[-1].subject == "later"
