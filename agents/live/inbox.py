@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from gridwarden.agents.live.layout import Layout
 from gridwarden.events.base import Event
-from gridwarden.events.columns import arrow_schema
+from gridwarden.events.columns import arrow_schema, check_rows
 from gridwarden.events.errors import InputError
 from gridwarden.streams.codecs import arrow_records
 from gridwarden.streams.codecs.origins import PARTITION, POSITION, SENT, TOPIC, origins
@@ -39,6 +39,7 @@ def unpack(layout: Layout, value: bytes) -> tuple[str, Log, pa.Table]:
             arrow_records.validate(traced)
             source = Log(traced[TOPIC][0].as_py(), traced[PARTITION][0].as_py())
             whole = not any(traced[name].null_count for name in (*_NEVER_NULL, stream.key) if name)
-            if whole and source.topic == layout.topics.of(stream):
+            events, ours = traced.select(arrow_schema(stream.model).names), layout.topics.of(stream)
+            if whole and source.topic == ours and not check_rows(stream.model, events):
                 return stream.name, source, traced
     raise InputError("it is not a record of this job's inbox")

@@ -52,7 +52,7 @@ def dead_letters(traced: pa.Table, rejections: Sequence[Rejection]) -> list[Dead
         topic, partition, position = event.pop(TOPIC), event.pop(PARTITION), event.pop(POSITION)
         sent = event.pop(SENT)  # tells apart the records of a topic that was made anew
         row = position & ROW_MASK
-        payload = json.dumps(event, default=str).encode() if row else event[BYTES]
+        payload = json.dumps(event, default=str).encode() if row else event.get(BYTES, b"")
         letters.append(
             DeadLetter(
                 id=stable_id(topic, partition, position, sent),

@@ -16,8 +16,15 @@ from pydantic import AwareDatetime, BaseModel, Field, FiniteFloat, ValidationErr
 from redis.asyncio import Redis
 
 from gridwarden.events.errors import GridwardenError, InputError
+from gridwarden.events.outputs import Alert
 from gridwarden.streams.store import snapshots
-from gridwarden.streams.store.shards import FORMAT_VERSION, Progress, check_format
+from gridwarden.streams.store.shards import (
+    FORMAT_VERSION,
+    Progress,
+    check_format,
+    journal_step,
+    outbox_messages,
+)
 from gridwarden.streams.store.status import read_status
 
 _INDEX = "backup.json"
@@ -139,6 +146,12 @@ def _checked_shard(archive: zipfile.ZipFile, number: int) -> _Shard:
     text = b"".join(_pieces(archive, f"{number}.json", MOST_JSON_BYTES))
     shard = _Shard.model_validate_json(text)
     Progress.model_validate_json(shard.head.get("progress", "{}"))
+    for entry, _ in shard.journal:
+        journal_step(entry.encode())
+    for alert in shard.episodes.values():
+        Alert.model_validate_json(alert)
+    for messages in shard.outbox:
+        outbox_messages(messages)
     if not all(shard.head[name].isdecimal() for name in ("format", "shards", "commits")):
         raise ValueError(f"the head of {number}.json is wrong")
     if manifest := shard.manifest:

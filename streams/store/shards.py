@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_json
 from redis.asyncio import Redis
 
@@ -22,6 +22,7 @@ from gridwarden.streams.sink import Message
 from gridwarden.streams.store import snapshots
 
 FORMAT_VERSION = 1
+_MESSAGES = TypeAdapter(list[Message])
 
 # KEYS: head, journal, outbox, episodes, views. ARGV: epoch, commits so far, progress, messages,
 # the numbers of steps and of episodes, then pairs: (index, step), (episode, alert), (key, view).
@@ -108,6 +109,15 @@ async def stored_head(redis: Redis, prefix: str, job: str) -> tuple[int, int]:
     return int(version or 0), int(shards or 0)
 
 
+def journal_step(entry: bytes) -> tuple[int, list[Any]]:
+    index, step = entry.split(b" ", 1)
+    return int(index), json.loads(step)
+
+
+def outbox_messages(entry: bytes | str) -> list[Message]:
+    return _MESSAGES.validate_json(entry)
+
+
 def check_format(version: int, what: str) -> None:
     if version > FORMAT_VERSION:
         raise GridwardenError(
@@ -183,7 +193,7 @@ class ShardStore:
         return Stored(
             Progress.model_validate_json(progress or "{}"),
             [self._latest, self._spare] if spare else [self._latest],
-            {int(index): json.loads(step) for index, step in (s.split(b" ", 1) for s in steps)},
+            dict(map(journal_step, steps)),
             [Alert.model_validate_json(alert) for alert in sorted(alerts)],
             self.commits,
         )
@@ -216,10 +226,7 @@ class ShardStore:
 
     async def unsent(self) -> list[tuple[bytes, list[Message]]]:
         entries: Any = await self._redis.xrange(self._outbox)
-        return [
-            (entry, [Message(*message) for message in json.loads(fields[b"messages"])])
-            for entry, fields in entries
-        ]
+        return [(entry, outbox_messages(fields[b"messages"])) for entry, fields in entries]
 
     async def mark_sent(self, entry: bytes) -> None:
         await self._redis.xdel(self._outbox, entry)

@@ -92,6 +92,8 @@ def test_a_refused_backup_changes_nothing_and_an_accepted_one_loads(rng, redis_u
                         "rdb_changes_since_last_save"
                     ] == before
                 else:
+                    # Another number of shards or a newer format is for a worker to refuse.
+                    await redis.hset("{p:meters:0}:head", mapping={"shards": 1, "format": 1})
                     manifest = (await store.peek()).snapshots[0]
                     assert not manifest.arrays or same(await store.load_snapshot(manifest))
 
