@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import block_diag, csr_array
+from scipy.sparse import block_diag, csr_array, hstack
 from scipy.special import logsumexp, softmax
 from sklearn.linear_model import LogisticRegression
 
@@ -23,12 +23,14 @@ def refitted(
     y: np.ndarray,
     balance: float,
     row_weights: float | np.ndarray = 1.0,
+    ages: np.ndarray | None = None,
 ) -> SelectiveBayesScorer:
     """The selected features' tables with the greatest conditional likelihood.
 
     Windows of faults overlap, and plain counts would hear one storm several times. Naive Bayes
     is a logistic regression on its bins, so that regression's weights can be written as counts.
     Each class is weighted by its size to the power of minus `balance`. Two classes must occur.
+    With `ages`, the classes' shares may drift, and the prior is the one at an age of 0.
     """
     bins, classes = scorer.bins, np.bincount(y, minlength=scorer.n_classes)
     slots = bins.slots(X)[scorer.selected].T
@@ -43,11 +45,13 @@ def refitted(
     )
     weights = classes[y] ** -balance * row_weights
     regression = LogisticRegression(C=INVERSE_PENALTY, max_iter=500)
-    regression.fit(filled @ basis, y, weights / weights.mean())
+    inputs = filled @ basis if ages is None else hstack([filled @ basis, ages[:, None]], "csr")
+    regression.fit(inputs, y, weights / weights.mean())
     # Of two classes, only the second has weights. A class without rows stays unlikely.
     fitted = regression.classes_[-len(regression.coef_) :]
     learned, log_prior = np.zeros_like(scorer.counts), np.where(classes, 0, -2 * np.log(len(y)))
-    learned[:, fitted], log_prior[fitted] = basis @ regression.coef_.T, regression.intercept_
+    learned[:, fitted] = basis @ regression.coef_.T[: basis.shape[1]]
+    log_prior[fitted] = regression.intercept_
 
     shares = np.log(np.maximum(classes, 1) / len(y))
     likelihoods = np.zeros_like(scorer.counts)

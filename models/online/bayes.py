@@ -34,15 +34,16 @@ class BayesStudent(Student):
         self._half_life, self._sampled = half_life, sampled
 
     def propose(self, base: Bundle, examples: Examples) -> dict[str, Bundle]:
-        method = "counts added" if _continues(base, examples) else "counted afresh"
-        proposals = {method: _reselected(self.absorb(base, examples), examples)}
-        # Plain counts would only wear down tables that were fitted to tell the classes apart.
-        if _continues(base, examples) and (self._sampled or _counts_per_row(base) > 1):
-            proposals["errors counted again"] = self._corrected(base, examples)
-        may_refit = not self._sampled and _outweigh(examples, base)
-        if may_refit and (refit := self._refitted(base, examples)):
+        proposals, ample = {}, _outweigh(examples, base)
+        if _continues(base, examples):
+            counted = self.absorb(base, examples)
+            proposals["counts added"] = _reselected(counted, examples) if ample else counted
+            # Plain counts would only wear down tables that were fitted to tell the classes apart.
+            if self._sampled or _counts_per_row(base) > 1:
+                proposals["errors counted again"] = self._corrected(base, examples)
+        if ample and not self._sampled and (refit := self._refitted(base, examples)):
             proposals["refitted on its labels"] = refit
-        return proposals
+        return proposals or {"counted afresh": self._afresh(base, examples)}
 
     def absorb(self, base: Bundle, examples: Examples) -> Bundle:
         """Exactly what fitting on the base's rows and these together would give."""
@@ -75,7 +76,8 @@ class BayesStudent(Student):
         if not varying.any() or len(np.unique(examples.y)) < 2:
             return None
         plain = SelectiveBayesScorer(plain.bins, plain.counts, varying)
-        scorer = refitted(plain, counted.features, X, examples.y, BALANCE, self._weights(examples))
+        weights, ages = self._weights(examples), np.linspace(1, 0, len(examples))
+        scorer = refitted(plain, counted.features, X, examples.y, BALANCE, weights, ages)
         return _using(
             replace(counted, card=counted.card | {"counts_per_row": COUNTS_PER_ROW}), scorer
         )
@@ -133,7 +135,8 @@ def _continues(base: Bundle, examples: Examples) -> bool:
 def _outweigh(examples: Examples, base: Bundle) -> bool:
     """Whether they may replace what the base knows of this utility.
 
-    A model of one winter's faults wins a trial in that winter, and is lost in the spring.
+    A model of one winter's faults, or a choice of features that suits them, wins a trial in that
+    winter, and is lost in the spring.
     """
     scorer = base.scorer
     if (

@@ -66,6 +66,22 @@ def test_a_few_labels_do_not_replace_a_utilitys_own_model():
     assert list(BayesStudent().propose(base, examples(base, *faults(400, 1)))) == ["counts added"]
 
 
+def test_nor_its_choice_of_features():
+    base = bundled(BICNaiveBayes().fit(*faults(1_000)))
+    columns, causes = faults(900, 1)
+    calm = examples(base, columns, causes).take(columns["wind"] < 40)
+    assert BayesStudent().propose(base, calm)["counts added"].scorer.selected.all()
+
+
+def test_a_refit_takes_the_latest_shares_of_the_classes():
+    base, (columns, _) = bundled(BICNaiveBayes().fit(*faults(100))), faults(600, 1)
+    birds = np.random.default_rng(0).random(600) < np.linspace(0, 0.85, 600)
+    lessons = examples(base, columns, np.where(birds, "bird", "tree"))
+    refit = BayesStudent().propose(base, lessons)["refitted on its labels"]
+    assert birds.mean() < 0.5
+    assert refit.probabilities(lessons.X)[:, 0].mean() > 0.7
+
+
 def test_a_label_weighs_as_much_as_a_training_row_of_the_shipped_cause_model():
     base = load_pretrained("cause")
     blank = {each.name: [None] for each in base.features}
