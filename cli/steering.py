@@ -87,8 +87,8 @@ class Steering:
         if kind and bundle.task != "equipment":
             raise InputError(f"only equipment models take a type, not a {bundle.task} one")
         model = f"equipment/{kind or 'transformer'}" if bundle.task == "equipment" else bundle.task
-        self._cards()
-        self._decide(catalog.push(model, _who(by), bundle, reason))
+        over = next((c.configured for c in self._cards() if c.name == model.lower()), None)
+        self._decide(catalog.push(model, _who(by), bundle, reason, over))
 
     def promote(self, model: str, version: str | None, by: str | None, reason: str | None) -> None:
         self._decide([catalog.promote(self._card(model).name, _who(by), version, reason)])

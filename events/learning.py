@@ -90,6 +90,8 @@ class Decision(Event):
     """One of the `parts` of a pushed bundle."""
     part: int = Field(0, ge=0, lt=MOST_PARTS)
     parts: int = Field(1, ge=1, le=MOST_PARTS)
+    over: Identifier | None = None
+    """The digest of the configured bundle that a push replaces. With another, it is refused."""
     labels_by: Identifier | None = None
     """With `start` and `end`, which labels to undo. Any that is left out takes them all."""
     start: Time | None = None

@@ -118,6 +118,8 @@ class ModelCard(BaseModel):
     name: str
     task: Task
     serving: str
+    configured: str | None = None
+    """The digest of the bundle that the settings name."""
     classes: list[str]
     """Those that a label may give."""
     promotion: Literal["automatic", "approval"]
@@ -215,9 +217,11 @@ def undo(
     return _decision("undo", model, by=by, labels_by=labels_by, start=start, end=end, reason=reason)
 
 
-def push(model: str, by: str, bundle: "Bundle", reason: str | None = None) -> list[Decision]:
+def push(
+    model: str, by: str, bundle: "Bundle", reason: str | None = None, over: str | None = None
+) -> list[Decision]:
     """Serve a bundle, and learn on from it. All the parts must be published, in order."""
-    first, text = _decision("push", model, by=by, reason=reason), bundle.packed()
+    first, text = _decision("push", model, by=by, reason=reason, over=over), bundle.packed()
     if bundle.task != first.task:
         raise InputError(f"the bundle is for the {bundle.task} task, not {first.task}")
     parts = [text[at : at + PART_CHARACTERS] for at in range(0, len(text), PART_CHARACTERS)]

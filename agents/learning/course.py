@@ -84,8 +84,9 @@ class Course:
     def promote(self, version: str | None, time: datetime, by: str, reason: str | None) -> None:
         record = self.versions.record
         self._catch_up()
-        self._shadow.review()
+        # The leader is the one that the operator saw, whatever the latest labels say.
         named = [each for each in record.candidates if version in (None, each.version)]
+        self._shadow.review()
         if named:
             self._promote(named[0], time, by, reason)
         elif version is None:

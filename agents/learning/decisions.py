@@ -67,6 +67,9 @@ class Decisions:
         course = self._courses.get(model)
         if decision.action == "push":
             parts = self._memory.uploads.pop(decision.id)
+            # After Redis is wiped, old pushes are read again.
+            if course and decision.over not in (None, course.versions.record.configured):
+                raise InputError(f"the settings have named another {model} bundle since this push")
             bundle = unpack_bundle("".join(text for _, text in sorted(parts.items())))
             if bundle.task != decision.task or not 0 < len(bundle.version) <= 100:
                 raise InputError(f"{model} needs a {decision.task} bundle with a short version")

@@ -52,8 +52,10 @@ class Intake:
         self.cases = Cases(settings.memory_mb * 2**20, by_subject=model == "meter")
 
     def class_named(self, label: str) -> str | None:
-        wanted = self.taken.aliases.get(label, label).lower()
-        return next((name for name in self.taken.classes if name.lower() == wanted), None)
+        wanted, classes = self.taken.aliases.get(label, label), self.taken.classes
+        if wanted in classes:
+            return wanted
+        return next((name for name in classes if _plain(name) == _plain(wanted)), None)
 
     def admit(self, sample: Sample) -> bool:
         """Whether the sample is new. Call `settle` after any labels that waited for it."""
@@ -182,3 +184,7 @@ class Intake:
             if len(eras) > _SUBJECTS_WITH_ERAS:
                 del eras[next(iter(eras))]
             self.on_change()
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace(" ", "_").replace("-", "_")

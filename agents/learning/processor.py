@@ -227,8 +227,10 @@ def _undeclared(label: Label, courses: Sequence[Course]) -> dict[str, str] | Non
     if label.withdrawn or any(each.intake.class_named(label.label or "") for each in courses):
         return None
     classes = dict.fromkeys(name for each in courses for name in each.ledger.classes)
+    own = label.task in ("cause", "equipment")
+    advice = ". Declare your own in the setting learning.declared.MODEL.classes"
     return {
         "reason": "undeclared_class",
         "detail": f"{label.label!r} is not a class of {' or '.join(c.name for c in courses)}; "
-        f"there are {', '.join(classes)}",
+        f"there are {', '.join(classes)}{advice * own}",
     }

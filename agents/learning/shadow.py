@@ -14,9 +14,11 @@ from gridwarden.models.online.monitoring import scores
 from gridwarden.models.online.trial import Trial, e_value
 
 FEWEST_LABELS = 30
+_SHORT_TRIAL = 150
 _EARLIER_ROWS, _EARLIER_PARTS = 4_000, 4
 _FEWEST_PROTECTED = 5
 _LEAST_AGREEMENT = 0.1
+_CLEAR_LEAD = 0.15
 _DAY = 86_400
 
 
@@ -46,18 +48,22 @@ class Shadow:
         if not len(labelled.y):
             return
         trial, classes = self._trial(candidate, labelled, remember=True), self._ledger.classes
-        gains = trial.gains(self._syllabus.merit, np.array(candidate.class_weights))
+        bets = self._gains(candidate, trial)
         evidence = candidate.evidence = Evidence(
             against=self._versions.record.serving,
-            labels=len(gains),
+            labels=len(bets[0]),
             candidate=Scores(**scores(trial.y, trial.candidate, classes)),
             serving=Scores(**scores(trial.y, trial.serving, classes)),
-            e_value=float(f"{e_value(gains):.3g}"),
+            e_value=float(f"{np.mean([e_value(gains) for gains in bets]):.3g}"),
             needed=candidate.rivals / self._settings.significance,
         )
-        if evidence.e_value >= evidence.needed and len(gains) >= FEWEST_LABELS:
+        if evidence.e_value >= evidence.needed and evidence.labels >= FEWEST_LABELS:
             evidence.objection = self._objection(candidate, trial, labelled)
             candidate.ready = evidence.objection is None
+
+    def _gains(self, candidate: Entrant, trial: Trial) -> list[np.ndarray]:
+        weights = np.array(candidate.class_weights)
+        return [trial.gains(merit, weights) for merit in self._syllabus.merits]
 
     def _trial(self, candidate: Entrant, labelled: Labelled, *, remember: bool = False) -> Trial:
         answers = (
@@ -72,20 +78,37 @@ class Shadow:
         protected = self._syllabus.protected
         if len(np.unique(trial.y)) < 2:
             return "its trial has seen only one class"
-        if not trial.keeps_accuracy():
+        # A model of a few labels can win a short trial on its probabilities by mere modesty.
+        hasty = "probability" in self._syllabus.merits and len(trial.y) < _SHORT_TRIAL
+        if not trial.keeps_accuracy() or (hasty and not self._proves(trial.accuracy_gains())):
             return "it may be less accurate"
         if protected and not self._protects(candidate, trial, protected):
             return f"its recall of {protected} is lower"
-        if self._syllabus.computed or _span(labelled.known) >= self._settings.probation * SECOND:
-            return None
-        probation = f"so they must hold for {self._settings.probation / _DAY:g} days"
+        return None if self._syllabus.computed else self._doubt(candidate, trial, labelled)
+
+    def _doubt(self, candidate: Entrant, trial: Trial, labelled: Labelled) -> str | None:
+        """Why the labels that it won on may be wrong."""
         serving = self._versions.bundle(self._versions.serving.digest)
         same_classes = set(class_names(serving)) == set(self._ledger.classes)
-        if same_classes and trial.agreement() < _LEAST_AGREEMENT:
-            return f"the labels agree with the serving model no more than chance, {probation}"
+        at_odds = same_classes and trial.agreement(trial.serving) < _LEAST_AGREEMENT
+        if at_odds and trial.agreement(trial.candidate) < _LEAST_AGREEMENT:
+            return "the labels agree with neither model more than chance"
+        if _span(labelled.known) >= self._settings.probation * SECOND:
+            return None
+        probation = f"so they must hold for {self._settings.probation / _DAY:g} days"
+        if at_odds and not self._knows_more(trial):
+            return f"the labels may be the serving model's classes mixed up, {probation}"
         if candidate.contradicts is None:
             candidate.contradicts = self._contradicts(candidate)
         return f"the labels contradict earlier ones, {probation}" if candidate.contradicts else None
+
+    def _knows_more(self, trial: Trial) -> bool:
+        """Whether the labels follow a rule that the serving model lacks, under any names."""
+        gains = trial.against_renamed().accuracy_gains()
+        return bool(gains.mean() >= _CLEAR_LEAD) and self._proves(gains)
+
+    def _proves(self, gains: np.ndarray) -> bool:
+        return e_value(gains) >= 1 / self._settings.significance
 
     def _protects(self, candidate: Entrant, trial: Trial, protected: str) -> bool:
         """Where the trial saw few of the class, the earlier ones must bear it out."""
@@ -103,12 +126,11 @@ class Shadow:
         labelled = self._ledger.labelled(0)
         rows = np.flatnonzero(labelled.fresh & (labelled.positions < candidate.seen))
         trial = self._trial(candidate, labelled.take(rows[:: len(rows) // _EARLIER_ROWS + 1]))
-        weights = np.array(candidate.class_weights)
         parts = map(trial.take, np.array_split(np.arange(len(trial.y)), _EARLIER_PARTS))
         return any(
-            e_value(-gains) >= 1 / self._settings.significance
+            self._proves(-gains)
             for part in parts
-            for gains in (part.accuracy_gains(), part.gains(self._syllabus.merit, weights))
+            for gains in (part.accuracy_gains(), self._gains(candidate, part)[0])
         )
 
 

@@ -11,7 +11,8 @@ from gridwarden.models.online.trial import Merit
 
 @dataclass(frozen=True)
 class Syllabus:
-    merit: Merit = "recall"
+    merits: tuple[Merit, ...] = ("recall",)
+    """The stake is split among these. Probabilities show a small gain long before verdicts do."""
     balance: float = 1.0
     """The power of its rarity by which a class is weighted."""
     window: int = 1
@@ -26,14 +27,14 @@ class Syllabus:
 
 SYLLABUSES: dict[Task, Syllabus] = {
     "meter": Syllabus(),
-    "cause": Syllabus(balance=0.5),
+    "cause": Syllabus(("recall", "probability"), balance=0.5),
     "equipment": Syllabus(),
     "dispatch": Syllabus(
         protected="dangerous",
         computed=True,
         declared=Declared(classes=("dangerous", "risky", "safe"), attributes={"grid": "text"}),
     ),
-    "outage": Syllabus("probability", balance=0, window=3),
+    "outage": Syllabus(("probability",), balance=0, window=3),
 }
 
 

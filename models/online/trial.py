@@ -5,7 +5,7 @@ and by less if it did worse. Unless the candidate is better, the chance that the
 k-fold is at most 1/k (Ville's inequality), however often it is looked at.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -17,7 +17,8 @@ _BETS = np.array([0.03, 0.1, 0.25, 0.5, 0.9])
 _MOST_LOG_STAKE = 100
 _LEAST_CLASS_WEIGHT = 0.1
 # Probabilities seldom differ by much, and a bet on differences near zero would never pay.
-_BRIER_SCALE = 5
+# The more classes share the probability, the smaller the differences are.
+_BRIER_SCALE_PER_CLASS = 2.5
 # The share of accuracy that a candidate must be 95% sure not to lose.
 _ACCURACY_MARGIN, _ONE_SIDED_95 = 0.005, 1.645
 
@@ -52,7 +53,8 @@ class Trial:
             return self._by_group(self._hits() * class_weights[self.y])
         truth = np.eye(len(class_weights))[self.y]
         errors = [((each.probabilities - truth) ** 2).sum(axis=1) / 2 for each in self._both]
-        gains = _BRIER_SCALE * (errors[1] - errors[0]) * class_weights[self.y]
+        scale = _BRIER_SCALE_PER_CLASS * len(class_weights)
+        gains = scale * (errors[1] - errors[0]) * class_weights[self.y]
         return self._by_group(np.clip(gains, -1, 1))
 
     def accuracy_gains(self) -> np.ndarray:
@@ -67,11 +69,19 @@ class Trial:
     def keeps_recall(self, position: int) -> bool:
         return bool(self._hits()[self.y == position].sum() >= 0)
 
-    def agreement(self) -> float:
-        """Cohen's kappa of the labels and the serving model: 0 is chance, and 1 is perfect."""
-        verdicts = self.serving.verdicts
+    def agreement(self, answers: Answers) -> float:
+        """Cohen's kappa of the labels and one model: 0 is chance, and 1 is perfect."""
+        verdicts = answers.verdicts
         chance = sum((self.y == c).mean() * (verdicts == c).mean() for c in np.unique(self.y))
         return float(((verdicts == self.y).mean() - chance) / (1 - chance or 1))
+
+    def against_renamed(self) -> "Trial":
+        """With each of the serving model's classes taken for the label that it most often has."""
+        verdicts, size = self.serving.verdicts, self.serving.probabilities.shape[1]
+        together = np.zeros((size + 1, size))
+        np.add.at(together, (verdicts, self.y), 1)
+        renamed = self.serving._replace(verdicts=together.argmax(axis=1)[verdicts])
+        return replace(self, serving=renamed)
 
     @property
     def _both(self) -> tuple[Answers, Answers]:

@@ -51,6 +51,12 @@ def test_a_label_on_an_alert_holds_for_its_whole_episode(alert_id):
     assert classes(school) == {"salt": 3}
 
 
+def test_a_class_may_be_written_as_people_write_it():
+    school = School(declared={"cause": {"classes": ["bird_animal", "Third party"]}})
+    school.send(sample(1), label(1, "Bird Animal"), sample(2), label(2, "third-party"))
+    assert school.card.labels.by_class == {"bird_animal": 1, "Third party": 1}
+
+
 def test_undeclared_classes_and_unknown_events_are_refused_with_the_reason():
     school = School(keep=86_400)
     school.send(sample(1), label(1, "goblins"), label(2, "tree"), label(1, "x", task="meter"))

@@ -80,6 +80,23 @@ def test_nor_when_they_are_the_first_labels_ever(spoil):
     assert school.accuracy() > before - 0.01
 
 
+def test_labels_that_say_nothing_are_never_believed():
+    school = School(starter(coast=True), probation=0)
+    DICE.seed(0)
+    school.send(*lessons(0, 400, lambda cause: DICE.choice(["bird", *CLASSES])))
+    assert school.card.serving == "first"
+
+
+def test_a_rule_that_the_model_knows_nothing_of_needs_no_probation():
+    school = School()
+    for event in lessons(0, 200):
+        if isinstance(event, Sample):
+            near = event.attributes["shore"] == "near"
+            school.send(event, label(int(event.event_id[2:]), "salt" if near else "tree"))
+    assert school.card.versions[1].evidence.serving.accuracy < 0.4
+    assert school.card.versions[-1].evidence.candidate.accuracy > 0.9
+
+
 def test_a_change_that_outlasts_probation_is_believed_and_can_be_undone():
     school = School(probation=3_600)
     school.send(*lessons(0, 100))
@@ -130,6 +147,13 @@ def test_a_changed_setting_takes_over_and_an_unchanged_one_does_not(taught):
     assert json.loads(taught.views["serving:cause"])["base"] == other.digest
     assert (taught.card.serving, taught.card.labels.learned) == ("second", 200)
     assert taught.decide(catalog.rollback("cause", "Ana")).serving == learned
+
+
+def test_an_old_push_does_not_replace_a_bundle_that_was_configured_since():
+    push = catalog.push("cause", "Ana", starter("pushed", 7), over=School().card.configured)
+    assert School().decide(*push).serving == "pushed"
+    ruling = School(starter("second", 8)).decide(*push)
+    assert (ruling.accepted, ruling.serving) == (False, "second")
 
 
 def test_versions_are_bounded_and_their_bundles_go_with_them():
@@ -199,9 +223,9 @@ def history():
     events.append(catalog.undo("cause", "Ana", "Bo").model_copy(update={"time": at(150)}))
     options = {"examples": 100, "presume_after": 600, "keep": 3_000, "memory_mb": 0.01}
     whole = School(**options)
-    whole.send(*events, *lessons(151, 20))
+    whole.send(*events, *lessons(151, 45))
     assert len(whole.card.log) > 2
-    return [*events, *lessons(151, 20)], options, whole
+    return [*events, *lessons(151, 45)], options, whole
 
 
 @settings(max_examples=6)
