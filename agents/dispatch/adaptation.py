@@ -30,7 +30,7 @@ ROUND_JOBS = 60
 MOST_CREDIT = 3 * ROUND_JOBS
 SECONDS_PER_JOB, COMMANDS_PER_JOB = 120, 10
 _SMALL_GRID = 500
-# A new era voids the learner's candidates, so constant switching must not start one each time.
+# A new era restarts the learner's trials, so constant switching must not start one each time.
 _SHORTEST_ERA = 10
 _SIMULATED = TypeAdapter(list[tuple[dict[str, float | None], Risk]])
 

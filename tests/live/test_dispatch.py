@@ -8,6 +8,8 @@ from tests.builders import START, STEP, as_json
 LOADING = demo.grid_change(demo.GRID_FILE, demo.GRID_ID)[0]
 CLOSE_TIE = {"device": "Dairy-Heath", "operation": "close", "parallel_approved": True}
 OPEN_FEEDER = {"device": "Glebe-Heath", "operation": "open"}
+# Each grid that is loaded would be simulated in the background, and might change the forest.
+NOT_LEARNING = {"learning__enabled": "false"}
 
 
 def command(name, **fields):
@@ -26,21 +28,21 @@ def test_every_command_gets_the_final_answer_of_replay_across_a_kill(service):
     expected = [answer for outcome in replay(streams, Settings()) for answer in outcome.verdicts]
     assert {"pending", "safe", "dangerous", "cannot_assess"} <= {a.verdict for a in expected}
 
-    worker = service.start_worker()
+    worker = service.start_worker(**NOT_LEARNING)
     answers = service.client.verdicts(timeout=120)
     service.client.publish("topology", LOADING)
     service.client.publish("commands", commands)
     # The process for sweeps has yet to start, so they are still outstanding.
     assert next(answers).verdict == "pending"
     worker.kill()
-    service.start_worker()
+    service.start_worker(**NOT_LEARNING)
     live = service.gather(service.client.verdicts, len(expected))
     assert finals(live) == finals(expected)
     assert len(finals(live)) == len(commands)
 
 
 def test_a_tag_sent_just_before_a_command_is_seen_and_worsens_a_pending_sheet(service):
-    service.start_worker()
+    service.start_worker(**NOT_LEARNING)
     answers = service.client.verdicts(timeout=120)
     service.client.publish("topology", LOADING)
     service.produce([(None, as_json(command("S-1", steps=[CLOSE_TIE, OPEN_FEEDER])))], "commands")
