@@ -59,9 +59,11 @@ class Holding:
             * (table[SENT].to_numpy() < sent_before)
             for stream, table in tables.items()
         }
-        reached = dict.fromkeys(tables, max((due.max() for due in due_times.values()), default=0))
         if self._by_subject and tables:
             reached = _reached_by_subject(tables, due_times)
+        else:
+            latest = max((due.max() for due in due_times.values()), default=0)
+            reached = dict.fromkeys(tables, np.array(latest))
         self._held, released = {}, {}
         for stream, table in tables.items():
             due = times[stream] <= reached[stream]
