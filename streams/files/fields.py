@@ -23,15 +23,7 @@ from gridwarden.streams.files import omissions
 from gridwarden.streams.files.clocks import TimeColumn
 from gridwarden.streams.files.collisions import Collisions
 from gridwarden.streams.files.free_columns import as_attributes, free_names
-from gridwarden.streams.files.names import (
-    DATE,
-    EXPORT,
-    IGNORE,
-    VAGUE,
-    Layout,
-    Vocabulary,
-    check_mapped,
-)
+from gridwarden.streams.files.names import IGNORE, VAGUE, Layout, Vocabulary, check_mapped
 from gridwarden.streams.files.numbers import Wanted, read_numbers
 from gridwarden.streams.files.options import FileOptions
 from gridwarden.streams.files.phases import PHASE, read_phases
@@ -46,6 +38,7 @@ from gridwarden.streams.files.sheet import (
     repeat,
 )
 from gridwarden.streams.files.sorting import PLACE
+from gridwarden.streams.files.spellings import DATE, EXPORT
 from gridwarden.streams.files.texts import read_text
 from gridwarden.streams.files.times import has_clocks, with_date
 from gridwarden.streams.files.units import scale

@@ -8,7 +8,8 @@ from itertools import accumulate, zip_longest
 from typing import NamedTuple
 
 from gridwarden.events.errors import InputError
-from gridwarden.streams.files.names import DATE, Vocabulary
+from gridwarden.streams.files.names import Vocabulary
+from gridwarden.streams.files.spellings import DATE
 from gridwarden.streams.files.units import UNITS
 
 _VALUE = re.compile(r"[-+]?\d[\d\s.,:/TZ+-]*")

@@ -5,9 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gridwarden.events.columns import Rejection
-from gridwarden.streams.files.names import PHASES, phase_named
+from gridwarden.streams.files.names import phase_named
 from gridwarden.streams.files.sheet import Sheet, as_text, distinct, quoted
 from gridwarden.streams.files.sorting import PLACE
+from gridwarden.streams.files.spellings import PHASES
 
 PHASE = "_phase"
 """A row's position in PHASES. Its voltage and current stand under `ua` and `ia` until joined."""

@@ -5,11 +5,12 @@ import pyarrow as pa
 
 from gridwarden.events.base import Event
 from gridwarden.events.columns import Rejection, measurements
-from gridwarden.streams.files.names import EXPORT, IGNORE, VAGUE, Match, Vocabulary
+from gridwarden.streams.files.names import IGNORE, VAGUE, Match, Vocabulary
 from gridwarden.streams.files.numbers import Wanted, read_numbers
 from gridwarden.streams.files.options import FileOptions
 from gridwarden.streams.files.sheet import Sheet, as_text, distinct
 from gridwarden.streams.files.sorting import PLACE
+from gridwarden.streams.files.spellings import EXPORT
 from gridwarden.streams.files.units import scale
 
 REGISTER, VALUE, RANK = "_register", "_value", "_rank"
