@@ -114,14 +114,19 @@ class Course:
             passed.add(version.version)
             version = self.versions.named(version.parent)
         self.versions.serve(version, "undo", time, by, reason)
-        self.restart()
+        self.restart(retry=True)
 
-    def restart(self) -> None:
-        """Drop the candidates and any study under way, and make new ones from what holds now."""
+    def restart(self, *, retry: bool = False) -> None:
+        """Drop the candidates and any study under way, and make new ones from what holds now.
+
+        With `retry` the labels count as having come all at once, so a trial needs no new ones.
+        """
         self.versions.record.candidates = []
         self._follow_base()
         self._progress.studying = False
         if self.intake.taken.labels.learned >= FIRST_STUDY:
+            if retry:
+                self._progress.next_study = 0
             self._begin_study()
         self._tidy()
 

@@ -83,7 +83,8 @@ class Decisions:
             raise InputError(f"there is no model {model}; there is {', '.join(self._courses)}")
         before = course.versions.record.serving
         if decision.action == "undo":
-            done = f"undid the labels of {_undo(course, decision):,} events; "
+            count = _undo(course, decision)
+            done = f"undid the labels of {count:,} event{'s' * (count != 1)}; "
         else:
             getattr(course, decision.action)(decision.version, *who)
             done = ""

@@ -112,6 +112,15 @@ def test_a_change_that_outlasts_probation_is_believed_and_can_be_undone():
     assert school.card.labels.learned == school.card.quality.labels == 100
 
 
+def test_undoing_one_early_label_does_not_lose_what_the_others_taught():
+    school = School()
+    school.send(*lessons(0, 1, by="Bo"), *lessons(1, 250))
+    before = school.card.serving
+    assert "1 event;" in school.decide(catalog.undo("cause", "Ana", "Bo")).message
+    assert school.card.serving != before
+    assert school.accuracy() > 0.75
+
+
 def test_declared_classes_and_attributes_are_learned():
     declared = {"cause": {"classes": ["gull", "goat"], "attributes": {"Height": "number"}}}
     school = School(declared=declared, examples=100)
