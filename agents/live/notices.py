@@ -1,11 +1,13 @@
 """System alerts: what Gridwarden says about itself."""
 
 from datetime import UTC, datetime, timedelta
+from typing import TypeGuard
 
-from gridwarden.events.outputs import Alert, ModelVersion, Severity, stable_id
+from gridwarden.events.outputs import Alert, ModelVersion, Output, Severity, stable_id
 from gridwarden.streams.outages import log
 from gridwarden.streams.source import Log, log_name
 
+_LOSSES = "data_lost", "state_lost"
 LOSS_STANDS = timedelta(hours=1)
 """A loss cannot be undone, so its alert clears once it has had time to be seen."""
 
@@ -40,6 +42,10 @@ def loss(kind: str, part: Log, start: int, end: int | None, consequence: str) ->
     last = None if end is None else end - 1
     where = {"topic": part.topic, "partition": part.partition, "first": start, "last": last}
     return alert.model_copy(update={"evidence": alert.evidence | where})
+
+
+def is_new_loss(output: Output) -> TypeGuard[Alert]:
+    return isinstance(output, Alert) and output.kind in _LOSSES and output.state == "raised"
 
 
 def cleared(alert: Alert, summary: str) -> Alert:

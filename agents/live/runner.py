@@ -10,11 +10,11 @@ from datetime import UTC, datetime
 from functools import partial
 
 import numpy as np
-from aiokafka import AIOKafkaProducer
 from redis.asyncio import Redis
 
 from gridwarden.agents.jobs import Factory
 from gridwarden.agents.live import notices
+from gridwarden.agents.live.committing import Committer
 from gridwarden.agents.live.following import Following
 from gridwarden.agents.live.holding import EVERYTHING
 from gridwarden.agents.live.journal import ADOPT, FINISH, REGROUP, RELEASE, TICK, Journal, Step
@@ -29,20 +29,12 @@ from gridwarden.agents.live.slow_jobs import Pools, SlowJobs
 from gridwarden.agents.live.tally import Tally
 from gridwarden.agents.live.turns import Turns
 from gridwarden.events.outputs import Alert
-from gridwarden.streams import sink
 from gridwarden.streams.closing import close_promptly
 from gridwarden.streams.cluster import Cluster
 from gridwarden.streams.merging import MergingSource
 from gridwarden.streams.outages import log
 from gridwarden.streams.settings import Settings
-from gridwarden.streams.source import (
-    Fetched,
-    Log,
-    RewoundError,
-    Source,
-    aiokafka_options,
-    log_name,
-)
+from gridwarden.streams.source import Fetched, Log, RewoundError, Source, log_name
 from gridwarden.streams.store import snapshots
 from gridwarden.streams.store.shards import FencedError, Progress, ShardStore, Stored, unread
 from gridwarden.streams.store.status import ShardStatus, last_status
@@ -96,9 +88,7 @@ class Runner:
             strict=not (job.sharded or job.follows),
             unhurried=job.unhurried,
         )
-        self._producer = AIOKafkaProducer(
-            acks="all", max_batch_size=512 * 1024, **aiokafka_options(settings)
-        )
+        self._committer = Committer(settings, layout, self._store)
         self._rounds = (
             Following(layout, self._shard.processor, shared.cluster, shared.redis)
             if job.follows
@@ -123,10 +113,10 @@ class Runner:
         """
         async with AsyncExitStack() as stack:
             stack.push_async_callback(close_promptly, self._source.close)
-            stack.push_async_callback(close_promptly, self._producer.stop)
+            stack.push_async_callback(close_promptly, self._committer.producer.stop)
             stack.callback(self._slow_jobs.cancel)
             stack.callback(self._shared.rereading.pop, self.name, None)
-            await self._producer.start()
+            await self._committer.producer.start()
             self._shard.careful = failures > 1
             await self._take_over(*await self._load(granted))
             self._shard.careful = failures > 0
@@ -172,8 +162,8 @@ class Runner:
 
     async def _claim(self) -> Stored:
         stored = await self._store.claim()
-        for entry, messages in await self._store.unsent():
-            await self._relay(entry, messages)
+        for unsent in await self._store.unsent():
+            await self._committer.relay(*unsent)
         return stored
 
     async def _take_over(self, stored: Stored, recovery: Recovery) -> None:
@@ -331,14 +321,7 @@ class Runner:
             getattr(self._shard, kind)(*details)
 
     async def _commit(self, effects: Effects, progress: Progress | None = None) -> None:
-        await asyncio.gather(*map(self._forward, effects.forwards, effects.forwards.values()))
-        topics, holding = self._layout.topics, self._shard.holding
-        messages = [sink.to_message(topics, output) for output in effects.outputs]
-        alerts = [
-            (o, m) for o, m in zip(effects.outputs, messages, strict=True) if isinstance(o, Alert)
-        ]
-        episodes = {a.episode: None if a.state == "cleared" else m.value for a, m in alerts}
-        messages += [sink.to_stream(topics, *event) for event in effects.sent]
+        holding = self._shard.holding
         progress = progress or Progress(
             offsets={log_name(part): offset for part, offset in self._source.offsets.items()},
             sent=self._progress.sent,
@@ -346,25 +329,12 @@ class Runner:
             arrivals=holding.arrivals,
             released=holding.released(),
         )
-        steps = self._journal.take_uncommitted()
-        entry = await self._store.commit(progress, steps, episodes, effects.views, messages)
+        unsent = await self._committer.commit(effects, progress, self._journal.take_uncommitted())
         self._progress = progress
-        self._losses += [a for a, _ in alerts if a.kind.endswith("_lost") and a.state == "raised"]
+        self._losses += filter(notices.is_new_loss, effects.outputs)
         self._tally.committed(effects)
         self._slow_jobs.start_outstanding()
-        if messages:
-            await self._relay(entry, messages)
-
-    async def _forward(self, shard: int, values: Sequence[bytes]) -> None:
-        # One at a time: the receiver drops whatever lies behind the furthest that it has seen.
-        for value in values:
-            await self._producer.send_and_wait(
-                self._layout.inbox(shard).topic, value, partition=shard
-            )
-
-    async def _relay(self, entry: bytes, messages: Sequence[sink.Message]) -> None:
-        await sink.publish(self._producer, messages)
-        await self._store.mark_sent(entry)
+        await self._committer.relay(*unsent)
 
     def _copy_state(self) -> tuple[dict[str, np.ndarray], int, int]:
         state = self._shard.state()
