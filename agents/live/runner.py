@@ -46,6 +46,7 @@ _MOST_HELD = 1_000_000
 # Producers learn of new partitions within five minutes, by default.
 _REGROUP_SECONDS = 330
 _CAREFUL_SECONDS = 30
+_MANY_RECORDS = 2_000
 
 
 @dataclass(frozen=True)
@@ -215,7 +216,8 @@ class Runner:
                 break
             adoptions, steps = self._adoptions(), []
             if fetched or adoptions:
-                await self._work(partial(self._read, fetched, adoptions))
+                many = sum(len(part.records) for part in fetched) > _MANY_RECORDS
+                await self._work(partial(self._read, fetched, adoptions), many)
             for ask, task in coming.items():
                 if task.done() and self._source.has_read(task.result().ends):
                     steps += self._steps(task.result())
@@ -236,8 +238,10 @@ class Runner:
         for task in coming.values():
             task.cancel()
 
-    async def _work(self, work: Callable[[], None]) -> None:
-        async with self._shared.turns.take() if self._layout.job.sharded else nullcontext():
+    async def _work(self, work: Callable[[], None], heavy: bool = False) -> None:
+        async with (
+            self._shared.turns.take() if heavy or self._layout.job.sharded else nullcontext()
+        ):
             await self._decide(work)
 
     async def _next_round(self) -> Round:
