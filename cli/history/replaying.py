@@ -44,7 +44,9 @@ def report_learning(run: Replay, folder: Path | None) -> None:
     """Say what each model learned, and save those that changed."""
     from gridwarden.agents.learning.catalog import cards_in
 
-    for card in (card for views in run.views.values() for card in cards_in(views)):
+    cards = [card for views in run.views.values() for card in cards_in(views)]
+    taught = [card for card in cards if card.labels.learned or card.name in run.adopted]
+    for card in taught or cards:
         promotions = sum(change.action == "promote" for change in card.log)
         told = f"{card.name} model: {card.labels.learned:,} labelled events learned, "
         if card.name not in run.adopted:
