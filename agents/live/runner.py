@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ from gridwarden.agents.live.slow_jobs import Pools, SlowJobs
 from gridwarden.agents.live.tally import Tally
 from gridwarden.agents.live.turns import Turns
 from gridwarden.events.outputs import Alert
-from gridwarden.streams.closing import close_promptly
+from gridwarden.streams.closing import cancel_until_done, close_promptly
 from gridwarden.streams.cluster import Cluster
 from gridwarden.streams.merging import MergingSource
 from gridwarden.streams.outages import log
@@ -67,6 +67,7 @@ class Shared:
 
 Decide = Callable[[Callable[[], None]], Awaitable[None]]
 """Has the job's Faust agent carry out a piece of work, and waits until it has."""
+Coming = dict[Callable[[], Coroutine[None, None, Round]], "asyncio.Task[Round]"]
 
 
 class Runner:
@@ -124,7 +125,14 @@ class Runner:
             self._started, self.serving = time.monotonic(), True
             log.info("Serving %s.", self.name)
             async with asyncio.TaskGroup() as tasks:
-                await self._serve(tasks, stop)
+                asks = self._next_round, self._pacing.next
+                coming: Coming = {ask: tasks.create_task(ask()) for ask in asks}
+                try:
+                    await self._serve(tasks, coming, stop)
+                finally:
+                    # The group cancels only once, and would then wait for ever.
+                    for task in coming.values():
+                        cancel_until_done(task)
             async with self._shared.one_snapshot:
                 if self._journal:
                     await self._save(*self._copy_state())
@@ -206,8 +214,7 @@ class Runner:
             await self._source.ends([inbox])
         )
 
-    async def _serve(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
-        coming = {ask: tasks.create_task(ask()) for ask in (self._next_round, self._pacing.next)}
+    async def _serve(self, tasks: asyncio.TaskGroup, coming: Coming, stop: asyncio.Event) -> None:
         while not stop.is_set():
             self._pacing.hold_back(self._progress)
             try:
@@ -235,8 +242,6 @@ class Runner:
             if self._shard.careful and time.monotonic() - self._started > _CAREFUL_SECONDS:
                 self._shard.careful = False
                 self._unsaved.insist()
-        for task in coming.values():
-            task.cancel()
 
     async def _work(self, work: Callable[[], None], heavy: bool = False) -> None:
         async with (
