@@ -1,7 +1,7 @@
 """End tasks and clients that may not take the first hint.
 
-aiokafka's background tasks, and Python 3.11's `wait_for` in redis-py, can swallow a cancellation. A shard that
-waited for them would stay unserved, under a lease that its worker goes on renewing.
+aiokafka's background tasks, and Python 3.11's `wait_for` in redis-py, can swallow a cancellation.
+A shard that waited for them would stay unserved, under a lease that its worker goes on renewing.
 """
 
 import asyncio
