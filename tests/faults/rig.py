@@ -9,11 +9,14 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import pyarrow as pa
 from confluent_kafka import TopicPartition
 from redis import RedisError
 
 from gridwarden.cli.stack import running
 from gridwarden.streams.codecs import arrow_records
+from gridwarden.streams.partitioning import partitions_of
+from gridwarden.streams.store.status import status_key
 from tests.builders import as_json, reading, table
 from tests.faults.poisoned_worker import POISON
 from tests.faults.traffic import Traffic
@@ -145,9 +148,7 @@ class Rig:
 
     def corrupt_the_snapshots(self):
         """Each shard's latest, so that the next owner has to go further back."""
-        # Stopping writes one, so there is a good one behind it whatever the last fault did.
-        while self._workers:
-            self._stop(self._take_a_worker())
+        self._hand_over()
         redis = self.redis.primary()
         for head in redis.scan_iter(f"{{{self.service.prefix}:*}}:head"):
             latest, spare = redis.hmget(head, "snapshot", "spare")
@@ -157,13 +158,14 @@ class Rig:
 
     def let_retention_overtake(self):
         """The last fault of a run, since a wiped Redis could no longer be rebuilt after it."""
-        self.catch_up()
-        while self._workers:
-            self._stop(self._take_a_worker())
+        self._hand_over()
         cluster, topic = self.service.cluster, f"{self.service.prefix}.readings"
         (read, *_) = cluster.ends({topic: 1}, PATIENCE)
-        filler = as_json(reading(0, "filler", padding="x" * 60_000))
-        self.service.produce([(None, filler)] * 100, partition=lambda: 0)
+        # Of the first shard, so that forwarding it does not overflow an inbox too.
+        names = pa.array(f"filler-{number}" for number in range(50))
+        name = names.filter(partitions_of(names, 4) == 0)[0].as_py()
+        filler = as_json(reading(0, name, padding="x" * 60_000))
+        self.service.produce([(name, filler)] * 100, partition=lambda: 0)
         if not cluster.is_mock:  # which drops all but 5 MiB by itself
             (deleted,) = cluster.admin.delete_records(
                 [TopicPartition(topic, 0, read.offset + 9)]
@@ -173,6 +175,20 @@ class Rig:
         self.deleted.append((topic, 0, read.offset, first.offset - 1))
         self._start()
 
+    def _hand_over(self):
+        """Stop the workers once they serve, so that each shard leaves a snapshot."""
+        since = time.time()
+
+        def serving():
+            with suppress(RedisError):
+                reports = self.redis.primary().hvals(status_key(self.service.prefix))
+                return reports and all(json.loads(each)["reported"] > since for each in reports)
+
+        self.catch_up()
+        eventually(serving)
+        while self._workers:
+            self._stop(self._take_a_worker())
+
     def _send_unusable(self, stream, record, reason="malformed"):
         self.service.produce([(POISON, record)], stream)
         self.unusable.append((reason, record))
@@ -180,6 +196,8 @@ class Rig:
     def _start(self):
         settings = self.settings | {"lease": LEASE, "reorder_wait": 0.5}
         settings |= {"learning__promotion": "approval"}  # holds the model versions fixed
+        # The learners' samples would overflow the mock broker.
+        settings |= {"learning__enabled": not self.service.cluster.is_mock}
         variables = {f"GRIDWARDEN_{name.upper()}": str(value) for name, value in settings.items()}
         command = [sys.executable, "-P", Path(__file__).with_name("poisoned_worker.py"), "worker"]
         log = self.service.stack.enter_context(self.service.log.open("ab"))

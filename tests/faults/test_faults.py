@@ -93,6 +93,8 @@ def test_no_alert_is_lost_wrong_or_shown_twice(service, tmp_path, seed):
                 and len(settled(answers)) >= len(settled(expected_answers))
             )
         )
+    losses = [alert for alert in alerts if alert.kind.endswith("_lost")]
+    assert {alert.subject for alert in losses} == {f"{service.prefix}.readings/0"}
     assert by_id(of_the_grid(alerts)) == by_id(expected)
     assert by_id(of_the_grid(stored_alerts(settings))) == by_id(expected)
     assert set(every_copy(service)) == set(by_id(expected).values())
@@ -100,10 +102,8 @@ def test_no_alert_is_lost_wrong_or_shown_twice(service, tmp_path, seed):
 
     unusable = [(letter.reason, base64.b64decode(letter.payload)) for letter in letters]
     assert sorted(unusable) == sorted(rig.unusable)
-    losses = [alert for alert in alerts if alert.kind.endswith("_lost")]
     named = ("topic", "partition", "first", "last")
     gone = [tuple(a.evidence[name] for name in named) for a in losses if a.kind == "data_lost"]
     assert gone == rig.deleted
-    assert {alert.subject for alert in losses} == {f"{service.prefix}.readings/0"}
     logs = map(json.loads, service.log.read_text().splitlines())
     assert not [line for line in logs if "poison" not in line.get("traceback", "poison")]
