@@ -105,5 +105,6 @@ def test_no_alert_is_lost_wrong_or_shown_twice(service, tmp_path, seed):
     named = ("topic", "partition", "first", "last")
     gone = [tuple(a.evidence[name] for name in named) for a in losses if a.kind == "data_lost"]
     assert gone == rig.deleted
-    logs = map(json.loads, service.log.read_text().splitlines())
+    # Python itself warns, in plain text, of what a killed worker leaves behind.
+    logs = [json.loads(line) for line in service.log.read_text().splitlines() if line[0] == "{"]
     assert not [line for line in logs if "poison" not in line.get("traceback", "poison")]
