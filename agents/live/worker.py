@@ -12,6 +12,7 @@ from typing import Any
 
 import faust
 import mode
+from aiokafka.errors import KafkaError
 from faust.app import BootStrategy
 
 from gridwarden.agents.jobs import JOBS, Job
@@ -91,11 +92,18 @@ def _chosen_jobs(settings: Settings) -> list[Job]:
     ]
 
 
+def _unless_from_kafka(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """A request that a stopped shard left behind fails with its connection. That is no news."""
+    if not isinstance(context.get("exception"), KafkaError):
+        loop.default_exception_handler(context)
+
+
 async def serve(settings: Settings) -> None:
     """Run a worker until SIGTERM or SIGINT."""
     # They log each failed connection, and each service that starts or stops.
     for library in ("aiokafka", "faust", "mode", __name__, Supervisor.__module__):
         logging.getLogger(library).setLevel(logging.CRITICAL)
+    asyncio.get_running_loop().set_exception_handler(_unless_from_kafka)
     app = _App(settings.prefix, store="memory://", web_enabled=False)
     jobs = {job: (job.prepare(settings), _add_agent(app, job)) for job in _chosen_jobs(settings)}
     # Compiling while holding leases would let them run out.
