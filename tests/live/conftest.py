@@ -5,9 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from gridwarden.cli.stack import local_redis, mock_kafka
-
-pytest.register_assert_rewrite("tests.live.service")
-from tests.live.service import Service  # noqa: E402
+from tests.live.service import Service
 
 
 @pytest.fixture(scope="session")
