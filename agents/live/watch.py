@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Iterator
+from contextlib import AsyncExitStack
 from datetime import timedelta
 
 from aiokafka import AIOKafkaProducer
@@ -11,6 +12,7 @@ from redis.asyncio import Redis
 from gridwarden.agents.live.notices import cleared, notice
 from gridwarden.events.outputs import Alert
 from gridwarden.streams import sink
+from gridwarden.streams.closing import close_promptly
 from gridwarden.streams.settings import Settings
 from gridwarden.streams.source import aiokafka_options
 from gridwarden.streams.store.status import Status, read_status
@@ -74,7 +76,10 @@ async def watch(settings: Settings, redis: Redis) -> None:
     """Redis holds each trouble's latest alert before Kafka does, so a successor repeats it."""
     key, topics = f"{{{settings.prefix}}}:troubles", Topics(settings.prefix)
     watching, published = Watch(settings), set[str]()
-    async with AIOKafkaProducer(acks="all", **aiokafka_options(settings)) as producer:
+    async with AsyncExitStack() as stack:
+        producer = AIOKafkaProducer(acks="all", **aiokafka_options(settings))
+        stack.push_async_callback(close_promptly, producer.stop)  # even if starting fails
+        await producer.start()
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
             stored = [Alert.model_validate_json(text) for text in await redis.hvals(key)]
