@@ -42,8 +42,7 @@ class Recovery:
             if first_step is None:
                 first_step = max(stored.journal, default=stored.snapshots[0].next_step) + 1
             journal = {at: step for at, step in stored.journal.items() if at >= first_step}
-            steps = list(journal.values())
-            steps = await self._open(stored.progress, steps)
+            steps = await self._open(stored.progress, list(journal.values()))
             if not stored.progress.offsets:
                 await self._notice_a_wipe()
             committed = dict(self.source.offsets)

@@ -50,6 +50,11 @@ def address(redis: Redis) -> str:
     return str(place.get("path") or f"{place.get('host')}:{place.get('port', 6379)}")
 
 
+def shard_tag(prefix: str, job: str, shard: int) -> str:
+    """One hash tag for each shard lets a script reach all of its keys on a cluster."""
+    return f"{{{prefix}:{job}:{shard}}}"
+
+
 def views_key(prefix: str, job: str) -> str:
     """The hash of documents that a job with one shard keeps for others to read."""
-    return f"{{{prefix}:{job}:0}}:views"
+    return f"{shard_tag(prefix, job, 0)}:views"

@@ -20,6 +20,7 @@ from gridwarden.events.outputs import Alert
 from gridwarden.streams.cluster import Topic
 from gridwarden.streams.sink import Message
 from gridwarden.streams.store import snapshots
+from gridwarden.streams.store.connection import shard_tag
 
 FORMAT_VERSION = 1
 _MESSAGES = TypeAdapter(list[Message])
@@ -98,14 +99,9 @@ class Stored:
     commits: int
 
 
-def _tag(prefix: str, job: str, shard: int) -> str:
-    """One hash tag for each shard lets a script reach all of its keys on a cluster."""
-    return f"{{{prefix}:{job}:{shard}}}"
-
-
 async def stored_head(redis: Redis, prefix: str, job: str) -> tuple[int, int]:
     """The format of a job's state, and the number of its shards; zeros if it has none yet."""
-    version, shards = await redis.hmget(f"{_tag(prefix, job, 0)}:head", ["format", "shards"])
+    version, shards = await redis.hmget(f"{shard_tag(prefix, job, 0)}:head", ["format", "shards"])
     return int(version or 0), int(shards or 0)
 
 
@@ -128,7 +124,7 @@ def check_format(version: int, what: str) -> None:
 
 async def survey(redis: Redis, prefix: str, job: str, shards: int) -> list[Surveyed]:
     async with redis.pipeline(transaction=False) as asked:
-        for tag in (_tag(prefix, job, number) for number in range(shards)):
+        for tag in (shard_tag(prefix, job, number) for number in range(shards)):
             asked.hmget(f"{tag}:head", ["progress", "commits"])
             asked.xlen(f"{tag}:outbox")
             asked.get(f"{tag}:pulse")
@@ -153,7 +149,7 @@ def unread(ends: Mapping[str, int], shards: Iterable[Surveyed]) -> list[str]:
 class ShardStore:
     def __init__(self, redis: Redis, prefix: str, job: str, shard: int, shards: int) -> None:
         self._redis, self._shards = redis, shards
-        self._prefix, self._job, self._tag = prefix, job, _tag(prefix, job, shard)
+        self._prefix, self._job, self._tag = prefix, job, shard_tag(prefix, job, shard)
         self._head, self._journal, self._episodes, self._outbox = (
             f"{self._tag}:{name}" for name in ("head", "journal", "episodes", "outbox")
         )
