@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,12 @@ _PLACES = Codec(list[Place])
 # `place` has only the names that the change gives.
 _CHANGE = np.dtype([("time", "i8"), ("meter", "i4"), ("place", "i4")])
 _REMOVED, _NEVER = -1, 2**63 - 1
+MOST_METERS = 16_000_000
+
+
+def _nearly_all(kept: np.ndarray) -> bool:
+    """Closing up is then not worth its time."""
+    return bool(10 * np.count_nonzero(kept) >= 9 * len(kept))
 
 
 class Census:
@@ -53,17 +60,22 @@ class Census:
             self._dumped = None
         return number
 
-    def register(self, changes: pa.Table) -> None:
+    def register(self, changes: pa.Table) -> np.ndarray:
+        """Gives the positions of the changes that would have added a meter beyond the limit."""
+        rows = self.meters.rows(changes["meter_id"], MOST_METERS)
+        removed = changes["removed"].fill_null(False).to_numpy()
+        changes = changes.filter(rows >= 0)
         named = (changes[name].fill_null("").to_pylist() for name in Place._fields)
         given = np.empty(len(changes), _CHANGE)
         given["time"] = microseconds(changes["time"].cast(pa.int64()).fill_null(0))
-        given["meter"] = self.meters.rows(changes["meter_id"])
+        given["meter"] = rows[rows >= 0]
         given["place"] = list(map(self.number_of, zip(*named, strict=True)))
-        given["place"][changes["removed"].fill_null(False).to_numpy()] = _REMOVED
+        given["place"][removed[rows >= 0]] = _REMOVED
         self._apply(given[given["time"] == 0])
         if len(dated := given[given["time"] > 0]):
             self._waiting.append(dated)
             self.next_change = min(self.next_change, int(dated["time"].min()))
+        return np.flatnonzero((rows < 0) & ~removed)
 
     def advance(self, time: int) -> None:
         """Apply the changes up to an event time."""
@@ -76,12 +88,25 @@ class Census:
         """Drop those that are not registered, about to be, or among `needed`; gives their rows."""
         known, waiting = self.meters["place"] > 0, self._in_order()
         known[needed] = known[waiting["meter"]] = True
-        if 10 * np.count_nonzero(known) >= 9 * len(known):
+        if known.all() or (len(known) < MOST_METERS and _nearly_all(known)):
             return needed
         self.meters.keep(known)
         rows = np.cumsum(known) - 1
         waiting["meter"] = rows[waiting["meter"]]
         return rows[needed]
+
+    def forget_places(self, needed: np.ndarray) -> np.ndarray:
+        """Drop those that no meter has, is about to, or are `needed`; gives their numbers."""
+        used, waiting = np.zeros(len(self.places), bool), self._in_order()["place"]
+        moving = waiting != _REMOVED
+        used[0] = used[needed] = used[self.meters["place"]] = used[waiting[moving]] = True
+        if _nearly_all(used):
+            return needed
+        numbers = np.cumsum(used) - 1
+        self.meters["place"][:] = numbers[self.meters["place"]]
+        waiting[moving] = numbers[waiting[moving]]
+        self._reset(list(compress(self.places, used)))
+        return numbers[needed]
 
     def behind_transformer(self, circuit: str, transformer: str) -> int:
         return self._by_circuit.get(circuit, {}).get(transformer, 0)
@@ -100,7 +125,6 @@ class Census:
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         self.meters.restore(state)
         self._reset(_PLACES.load(state["places"]))
-        self._count(dict(enumerate(np.bincount(self.meters["place"]).tolist())))
         self._await(state["waiting"].view(_CHANGE))
 
     def _await(self, changes: np.ndarray) -> None:
@@ -145,6 +169,7 @@ class Census:
         self._by_circuit = defaultdict[str, dict[str, int]](dict)
         self._by_region = defaultdict[str, dict[str, int]](dict)
         self._dumped = None
+        self._count(dict(enumerate(np.bincount(self.meters["place"]).tolist())))
 
     def _count(self, moved: Mapping[int, int]) -> None:
         for number, change in moved.items():

@@ -34,6 +34,7 @@ class Ledger:
             kept[over[:-KEPT_OVER]] = False
             self.episodes.keep(kept)
         self.episodes["meter"][:] = census.forget_meters(self.episodes["meter"])
+        self.episodes["place"][:] = census.forget_places(self.episodes["place"])
 
     def state(self) -> dict[str, np.ndarray]:
         return {f"episode_{name}": array for name, array in self.episodes.state().items()}

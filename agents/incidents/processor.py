@@ -31,7 +31,7 @@ from gridwarden.events.outputs import Alert
 from gridwarden.streams.codecs.origins import SENT
 from gridwarden.streams.topics import ALERTS
 
-_ALERTS_BETWEEN_CLEANINGS = 250_000
+_ALERTS_BETWEEN_CLEANINGS = _CHANGES_BETWEEN_CLEANINGS = 250_000
 
 Steps = Iterator[tuple[int, Callable[[int], None]]]
 """Each event's time on the processor's clock, and what takes the event at that time."""
@@ -43,6 +43,7 @@ class Memory:
     due: int = NEVER
     new_reasons: bool = False
     alerts: int = 0
+    changes: int = 0
 
 
 _MEMORY = Codec(Memory)
@@ -63,8 +64,9 @@ class IncidentProcessor(Processor):
         self._take_up(Memory())
 
     def process(self, batch: Batch) -> Outcome:
+        refused = {}
         if batch.get("topology"):
-            self._census.register(batch["topology"])
+            refused["topology"] = list(self._register(batch["topology"]))
         for change in to_events(GridChange, batch["grids"]) if "grids" in batch else []:
             self._explanations.note_change(change)
             if change.device and self._docket.filed.cases and not self._whole_feed:
@@ -78,7 +80,7 @@ class IncidentProcessor(Processor):
             if self._whole_feed:
                 self._pass_time(now)
             take(now)
-        refused = list(self._act(batch["actions"])) if batch.get("actions") else []
+        refused["actions"] = list(self._act(batch["actions"])) if batch.get("actions") else []
         return self._outcome(refused)
 
     def due(self) -> int | None:
@@ -89,7 +91,7 @@ class IncidentProcessor(Processor):
             self._pass_time(tick.now)
         else:
             self._review_at(tick.now)
-        return self._outcome([])
+        return self._outcome({})
 
     def state(self) -> dict[str, np.ndarray]:
         own = {"cases": _MEMORY.dump(self._memory), "explanations": self._explanations.state()}
@@ -109,11 +111,10 @@ class IncidentProcessor(Processor):
         self._grouping = Grouping(self._docket, self._census, self._ledger)
         self._review = Review(self._docket, self._grouping, self._census, self._explanations)
 
-    def _outcome(self, refused: list[Rejection]) -> Outcome:
+    def _outcome(self, refused: Mapping[str, list[Rejection]]) -> Outcome:
         review = self._review
         outcome = Outcome(verdicts=review.incidents)
-        if refused:
-            outcome.rejections["actions"] = refused
+        outcome.rejections |= {stream: each for stream, each in refused.items() if each}
         if review.labels:
             outcome.sent["labels"] = list(review.labels)
         review.incidents, review.labels = [], []
@@ -129,6 +130,19 @@ class IncidentProcessor(Processor):
 
     def _wake_at(self, time: int) -> None:
         self._memory.due = min(self._memory.due, time)
+
+    def _register(self, changes: pa.Table) -> Iterator[Rejection]:
+        """Cleanings come at fixed counts, so that who finds room does not depend on batches."""
+        memory, start = self._memory, 0
+        while start < len(changes):
+            part = changes.slice(start, _CHANGES_BETWEEN_CLEANINGS - memory.changes)
+            for position in self._census.register(part).tolist():
+                detail = "incidents have no room to count another meter; divide the deployment"
+                yield Rejection(start + position, "too_many_meters", detail)
+            start += len(part)
+            memory.changes = (memory.changes + len(part)) % _CHANGES_BETWEEN_CLEANINGS
+            if not memory.changes:
+                self._ledger.forget_oldest(self._census)
 
     def _alerts(self, tables: list[pa.Table]) -> Steps:
         alerts = pa.concat_tables(tables)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gridwarden.agents.incidents import ledger, processor
+from gridwarden.agents.incidents import census, ledger, processor
 from gridwarden.agents.incidents.processor import IncidentProcessor
 from gridwarden.agents.processor import Tick
 from gridwarden.events.columns import to_table
@@ -281,6 +281,37 @@ def test_memory_is_bounded(monkeypatch):
     room.wipe()
     assert len(room.published) == told
     assert not any(incident.active for incident in room.hear(cleared(out(F2), 4000)))
+
+
+def removals(gone):
+    return [MeterChange(meter_id=meter.meter_id, removed=True) for meter in gone]
+
+
+def test_removed_meters_and_their_places_give_their_room_back_with_no_alert(monkeypatch):
+    monkeypatch.setattr(processor, "_CHANGES_BETWEEN_CLEANINGS", 300)
+    room, sizes = Room(meters("F0") + F1), []
+    room.hear(out(F1[:20]))
+    room.send("topology", removals(meters("F0")))
+    for turn in range(24):
+        passing = meters(f"P{turn:02}")
+        room.send("topology", passing + removals(passing))
+        sizes.append(sum(array.nbytes for array in room.snapshot().values()))
+    assert max(sizes[12:]) < 1.01 * max(sizes[:12])
+    room.hear(out(F1))
+    assert room.places() == [("feeder", "F1", 200)]
+    assert not any(incident.active for incident in room.hear(cleared(out(F1))))
+
+
+@pytest.mark.parametrize("size", [7, 1000])
+def test_meters_beyond_the_limit_are_refused_until_others_have_gone(monkeypatch, size):
+    monkeypatch.setattr(census, "MOST_METERS", 200)
+    monkeypatch.setattr(processor, "_CHANGES_BETWEEN_CLEANINGS", 210)
+    changes = F1 + F2[:3] + removals(F2[:2] + F1[:5]) + F2[:6]
+    run, refused = IncidentProcessor(Incidents()), []
+    for start in range(0, len(changes), size):
+        outcome = run.process({"topology": to_table(MeterChange, changes[start : start + size])})
+        refused += [start + each.position for each in outcome.rejections.get("topology", [])]
+    assert refused == [200, 201, 202, 215]
 
 
 def stormy(rng):
