@@ -16,6 +16,7 @@ from redis.asyncio import Redis
 
 from gridwarden.events.incidents import PRIORITIES, Incident, IncidentState
 from gridwarden.events.outputs import stable_id
+from gridwarden.streams.closing import cancel_until_done
 from gridwarden.streams.outages import log
 from gridwarden.streams.settings import Settings
 from gridwarden.streams.store.history import History, IncidentQuery
@@ -31,18 +32,18 @@ _POSITION = ""  # no incident has this id
 
 async def notify(settings: Settings, redis: Redis) -> None:
     logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs each URL, and they hold tokens
-    async with asyncio.TaskGroup() as tasks:
-        own = settings.incidents
-        for kind, urls in (Webhook, own.webhooks), (Alertmanager, own.alertmanagers):
-            for number, url in enumerate(urls, 1):
-                tasks.create_task(kind(settings, redis, number, str(url.get_secret_value())).run())
-        await asyncio.Event().wait()
-
-
-def _cancelled() -> bool:
-    """A task group cancels only once, and before Python 3.12 Redis's `wait_for` can lose that."""
-    task = asyncio.current_task()
-    return bool(task and task.cancelling())
+    own = settings.incidents
+    async with asyncio.TaskGroup() as group:
+        tasks = [
+            group.create_task(kind(settings, redis, number, str(url.get_secret_value())).run())
+            for kind, urls in ((Webhook, own.webhooks), (Alertmanager, own.alertmanagers))
+            for number, url in enumerate(urls, 1)
+        ]
+        try:
+            await asyncio.Event().wait()
+        finally:
+            for task in tasks:
+                cancel_until_done(task)  # the group would cancel only once
 
 
 class UndeliveredError(Exception):
@@ -63,7 +64,7 @@ class Target(ABC):
 
     async def run(self) -> None:
         async with self._client:
-            while not _cancelled():
+            while True:
                 try:
                     await self._catch_up()
                 except UndeliveredError as error:
