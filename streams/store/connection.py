@@ -1,10 +1,12 @@
 """The one way to reach Redis."""
 
+import re
 from typing import Any
 from urllib.parse import urlsplit
 
 from redis.asyncio import Redis, Sentinel
 from redis.asyncio.connection import SSLConnection, parse_url
+from redis.exceptions import RedisError
 
 from gridwarden.events.errors import InputError
 from gridwarden.streams.settings import Settings
@@ -16,10 +18,22 @@ def _timeouts(seconds: float) -> dict[str, Any]:
     return {"socket_timeout": seconds, "socket_connect_timeout": seconds}
 
 
+def _from_url(url: str, seconds: float) -> Redis:
+    """redis-py would take a part of a password for the host, or ignore what it cannot read."""
+    parts = urlsplit(url)
+    past_host = parts.path + parts.query + parts.fragment
+    if parts.scheme != "unix" and ("@" in past_host or not re.fullmatch(r"/?\d*", parts.path)):
+        raise ValueError
+    redis: Redis = Redis.from_url(url, **_timeouts(seconds))
+    redis.connection_pool.make_connection()  # opens nothing, but refuses an unknown option
+    return redis
+
+
 def connect(settings: Settings) -> Redis:
     try:
+        direct = _from_url(settings.redis, TIMEOUT_SECONDS)
         if not settings.redis_sentinels:
-            return Redis.from_url(settings.redis, **_timeouts(TIMEOUT_SECONDS))
+            return direct
         options: dict[str, Any] = dict(parse_url(settings.redis))
         tls = options.pop("connection_class", None) is SSLConnection
         options.pop("port", None)
@@ -29,16 +43,17 @@ def connect(settings: Settings) -> Redis:
         sentinel = Sentinel([])
         # A dead Sentinel must not use up the time that the others have to answer in.
         sentinel.sentinels = [
-            Redis.from_url(url if "://" in url else f"redis://{url}", **_timeouts(1))
+            _from_url(url if "://" in url else f"redis://{url}", 1)
             for url in settings.redis_sentinels
         ]
         primary: Redis = sentinel.master_for(name, ssl=tls, **_timeouts(TIMEOUT_SECONDS) | options)
         return primary
-    except (ValueError, KeyError):
+    except (ValueError, KeyError, TypeError, RedisError):
         # The parser's own words may quote a part of the password.
         raise InputError(
-            "invalid setting redis: expected redis://, rediss:// or unix:// with "
-            "[USER:PASSWORD@]HOST[:PORT][/DB], and a password's signs percent-encoded"
+            "invalid setting redis or redis_sentinels: expected redis://, rediss:// or unix:// "
+            "with [USER:PASSWORD@]HOST[:PORT][/DB], a password's signs percent-encoded, and after "
+            "a ? only redis-py's options, such as ssl_ca_certs with rediss://"
         ) from None
 
 

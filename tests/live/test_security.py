@@ -94,6 +94,10 @@ def test_a_password_goes_over_tls_unless_that_is_refused_in_so_many_words():
         (for_librdkafka, {"kafka_ca": "absent.pem"}, "kafka_ca"),
         (for_librdkafka, {"kafka_password": PASSWORD, "kafka_username": ""}, "go together"),
         (connect, {"redis": f"redis://me:{PASSWORD}/x@127.0.0.1"}, "percent-encoded"),
+        (connect, {"redis": f"redis://me:123/{PASSWORD}@127.0.0.1"}, "percent-encoded"),
+        (connect, {"redis": f"redis://:a@b#{PASSWORD}@127.0.0.1"}, "percent-encoded"),
+        (connect, {"redis": "redis://127.0.0.1/one"}, "DB"),
+        (connect, {"redis": "redis://127.0.0.1?ssl_ca_certs=ca.pem"}, "with rediss://"),
     ],
 )
 def test_unusable_credentials_are_refused_without_being_quoted(use, given, message):
