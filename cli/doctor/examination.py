@@ -25,7 +25,7 @@ from gridwarden.streams.store.status import Status, read_status
 async def examine(settings: Settings) -> list[Finding]:
     """It changes nothing that lasts."""
     findings = [_models(settings)]
-    status, offsets = None, dict[str, int]()
+    status, offsets, sizes = None, dict[str, int](), dict[str, int]()
     async with connect(settings) as redis:
         try:
             findings += [finding async for finding in check_redis(redis, settings.prefix)]
@@ -34,6 +34,7 @@ async def examine(settings: Settings) -> list[Finding]:
             for job in JOBS:
                 version, shards = await stored_head(redis, settings.prefix, job.name)
                 check_format(version or FORMAT_VERSION, "Redis holds state")
+                sizes[job.name] = shards
                 for shard in await survey(redis, settings.prefix, job.name, shards):
                     for name, at in shard.progress.offsets.items():
                         offsets[name] = min(at, offsets.get(name, at))
@@ -41,7 +42,7 @@ async def examine(settings: Settings) -> list[Finding]:
             findings.append(Finding("fault", str(error)))
         except (RedisError, OSError) as error:
             findings.append(refusal(redis, settings.prefix, error))
-    return findings + await asyncio.to_thread(lambda: list(check_kafka(settings, status, offsets)))
+    return findings + await asyncio.to_thread(list, check_kafka(settings, status, offsets, sizes))
 
 
 def _models(settings: Settings) -> Finding:

@@ -21,8 +21,9 @@ _LEAST_RECORD_BYTES = 1_000_000
 
 
 def check_kafka(
-    settings: Settings, status: Status | None, read: Mapping[str, int]
+    settings: Settings, status: Status | None, read: Mapping[str, int], shards: Mapping[str, int]
 ) -> Iterator[Finding]:
+    """`read` and `shards` are the offsets, and each job's number of shards, that Redis holds."""
     topics = Topics(settings.prefix)
     inputs = topics_of(JOBS, topics)
     names = list(dict.fromkeys(inputs + topics.all()))
@@ -42,14 +43,17 @@ def check_kafka(
         [status.now - s.snapshot for s in status.shards if s.snapshot and s.lag] if status else []
     )
     needed = 3 * max([OLDEST, *ages])  # two snapshots back, and time to restart
-    found = list(_missing(cluster, settings, [name for name in names if name not in present]))
+    sizes = {name: len(metadata.topics[name].partitions) for name in present}
+    wanted = _wanted_partitions(settings, names, sizes, shards)
+    found = list(_missing(cluster, topics, {n: wanted[n] for n in names if n not in sizes}))
+    found += _partitions(topics, sizes, wanted, shards)
     try:
         found += _rights(cluster, settings, present)
         for name, config in _configs(cluster, present).items():
             copies = min(len(part.replicas) for part in metadata.topics[name].partitions.values())
             found += _topic(topics, name, config, needed if name in inputs else 0)
             found += _copies(name, config, copies, len(metadata.brokers))
-        counts = {name: len(metadata.topics[name].partitions) for name in present if name in inputs}
+        counts = {name: count for name, count in sizes.items() if name in inputs}
         for start in cluster.ends(counts, _PATIENCE, earliest=True):
             name = f"{start.topic}/{start.partition}"
             if read.get(name, start.offset) < start.offset:
@@ -58,6 +62,8 @@ def check_kafka(
     except (KafkaException, GridwardenError) as error:
         mend = _grant(settings, "Describe DescribeConfigs Read Write")
         found.append(Finding("fault", f"The topics cannot be examined: {error}", mend))
+    server = f".sh --bootstrap-server {settings.kafka} --"
+    found = [each._replace(mend=each.mend.replace(".sh --", server, 1)) for each in found]
     yield from found or [Finding("ok", f"All {len(names)} topics are as they should be.")]
 
 
@@ -72,16 +78,40 @@ def _grant(settings: Settings, operations: str, kind: str = "topic") -> str:
     return f"kafka-acls.sh --add --allow-principal User:{user} {asked} --{kind} {name}"
 
 
-def _missing(cluster: Cluster, settings: Settings, names: list[str]) -> Iterator[Finding]:
+def _wanted_partitions(
+    settings: Settings, names: list[str], sizes: Mapping[str, int], shards: Mapping[str, int]
+) -> dict[str, int]:
+    """As a worker would create them: an inbox has one for each shard."""
     topics = Topics(settings.prefix)
-    inboxes = {topics.inbox(job.name) for job in JOBS if not job.sharded}
-    wanted = {n: 1 if n in inboxes or topics.is_single(n) else settings.partitions for n in names}
+    wanted = {name: 1 if topics.is_single(name) else settings.partitions for name in names}
+    for job in JOBS:
+        of_input = sizes.get(topics.of(job.streams[0]), settings.partitions)
+        wanted[topics.inbox(job.name)] = (shards.get(job.name) or of_input) if job.sharded else 1
+    return wanted
+
+
+def _partitions(
+    topics: Topics, sizes: Mapping[str, int], wanted: Mapping[str, int], shards: Mapping[str, int]
+) -> Iterator[Finding]:
+    for job in JOBS:
+        name = topics.inbox(job.name)
+        if name in sizes and sizes[name] < wanted[name]:
+            mend = f"kafka-topics.sh --alter --topic {name} --partitions {wanted[name]}"
+            if shards.get(job.name):
+                text = f"{name} has fewer partitions than the {wanted[name]} shards of {job.name}."
+                yield Finding("fault", text, mend)
+            else:
+                text = f"{name} will fix the shards of {job.name} at {sizes[name]}, for good."
+                yield Finding("warning", text, mend)
+
+
+def _missing(cluster: Cluster, topics: Topics, wanted: Mapping[str, int]) -> Iterator[Finding]:
     refusals = cluster.create(wanted, validate_only=True)
     for name, cause in refusals.items():
         config = " ".join(f"--config {key}={value}" for key, value in topics.config(name).items())
         mend = f"kafka-topics.sh --create --topic {name} --partitions {wanted[name]} {config}"
         yield Finding("fault", f"{name} is missing, and may not be created: {cause}", mend)
-    if later := len(names) - len(refusals):
+    if later := len(wanted) - len(refusals):
         yield Finding("ok", f"A worker will create the {later} topics that are missing.")
 
 
@@ -127,9 +157,12 @@ def _topic(
     elif 0 <= kept < needed * 1000:
         text = f"{name} is kept {kept / 6e4:.0f} minutes; recovery may need {needed / 60:.0f}."
         yield Finding("fault", text, lengthen)
-    if needed and int(config["retention.bytes"]) >= 0:
+    uncut = _alter(name, "retention.bytes", -1)
+    if wanted["retention.ms"] == "-1" and int(config["retention.bytes"]) >= 0:
+        yield Finding("fault", f"{name} is cut by size, and is needed whole.", uncut)
+    elif needed and int(config["retention.bytes"]) >= 0:
         text = f"{name} is also cut by size, so a burst may delete what recovery needs."
-        yield Finding("warning", text, _alter(name, "retention.bytes", -1))
+        yield Finding("warning", text, uncut)
     largest = int(wanted.get("max.message.bytes", _LEAST_RECORD_BYTES))
     if int(config["max.message.bytes"]) < largest:
         level: Any = "warning" if name == topics.of(READINGS) else "fault"

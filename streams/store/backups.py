@@ -5,7 +5,7 @@ import secrets
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,9 @@ from typing import Annotated, Any
 
 import numpy as np
 from pydantic import AwareDatetime, BaseModel, Field, FiniteFloat, ValidationError
+from pydantic_core import to_json
 from redis.asyncio import Redis
+from redis.exceptions import RedisError
 
 from gridwarden.events.errors import GridwardenError, InputError
 from gridwarden.events.outputs import Alert
@@ -25,7 +27,7 @@ from gridwarden.streams.store.shards import (
     journal_step,
     outbox_messages,
 )
-from gridwarden.streams.store.status import read_status
+from gridwarden.streams.store.status import read_status, status_key
 
 _INDEX = "backup.json"
 _HASHES = "head", "episodes", "views"
@@ -92,12 +94,20 @@ async def _read_shard(redis: Redis, tag: str) -> tuple[_Shard, dict[str, np.ndar
     raise GridwardenError(f"the snapshot of {tag} cannot be read: {failure}")
 
 
+def _destination(path: Path) -> Path:
+    """A link is written through, and a device or pipe is not replaced."""
+    if path.name == "-" or (os.path.exists(path) and not os.path.isfile(path)):
+        raise InputError(f"cannot write {path}: a backup must be a regular file")
+    return Path(os.path.realpath(path))
+
+
 async def back_up(redis: Redis, prefix: str, path: Path) -> Index:
     """Workers may go on meanwhile. A file that is there is replaced only by a whole one."""
+    whole = _destination(path)
     index = Index(prefix=prefix, time=datetime.now(UTC), shards=await _stored(redis, prefix))
     if not index.shards:
         raise GridwardenError(f"Redis holds no state under the prefix {prefix}")
-    part = path.with_name(f"{path.name}.{secrets.token_hex(4)}.part")
+    part = whole.with_name(f"{whole.name}.{secrets.token_hex(4)}.part")
     try:
         part.touch(0o600)
         with part.open("wb") as file:
@@ -105,16 +115,19 @@ async def back_up(redis: Redis, prefix: str, path: Path) -> Index:
                 archive.writestr(_INDEX, index.model_dump_json(indent=2))
                 for number, name in enumerate(index.shards):
                     shard, arrays = await _read_shard(redis, f"{{{prefix}:{name}}}")
-                    archive.writestr(f"{number}.json", shard.model_dump_json())
+                    if len(text := to_json(shard)) > MOST_JSON_BYTES:
+                        raise GridwardenError(f"{name} holds more than a backup could restore")
+                    archive.writestr(f"{number}.json", text)
                     with archive.open(f"{number}.snapshot", "w", force_zip64=True) as snapshot:
                         snapshot.writelines(snapshots.chunks(arrays))
             file.flush()
             os.fsync(file.fileno())
-        part.replace(path)
-    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        part.replace(whole)
+    except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
     finally:
-        part.unlink(missing_ok=True)
+        with suppress(OSError):
+            part.unlink()
     return index
 
 
@@ -124,7 +137,7 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except _UNREADABLE as error:
         cause = "its contents are foreign" if isinstance(error, ValidationError) else error
@@ -177,16 +190,29 @@ async def restore(redis: Redis, prefix: str, path: Path, *, replace: bool = Fals
             raise GridwardenError("stop the workers before restoring, and start them after")
         if (present := await _stored(redis, prefix)) and not replace:
             raise GridwardenError("Redis already holds state; --replace overwrites it")
-        for name in set(present) - set(index.shards):
-            await _write_shard(redis, f"{{{prefix}:{name}}}", None, {})
-        for number, (name, shard) in enumerate(zip(index.shards, shards, strict=True)):
-            arrays = snapshots.allocate(shard.manifest) if shard.manifest else {}
-            if arrays:
-                with archive.open(f"{number}.snapshot") as snapshot:
-                    for chunk in snapshots.chunks(arrays):
-                        chunk[:] = snapshot.read(len(chunk))
-            await _write_shard(redis, f"{{{prefix}:{name}}}", shard, arrays)
+        try:
+            for name in set(present) - set(index.shards):
+                await _write_shard(redis, f"{{{prefix}:{name}}}", None, {})
+                await redis.hdel(status_key(prefix), name)  # or it would stay unserved for good
+            for number, (name, shard) in enumerate(zip(index.shards, shards, strict=True)):
+                arrays = _arrays(archive, number, shard.manifest) if shard.manifest else {}
+                await _write_shard(redis, f"{{{prefix}:{name}}}", shard, arrays)
+        except RedisError as error:
+            raise GridwardenError(
+                f"Redis failed, and may hold a part of the backup: {error} "
+                "Restore it again with --replace before any worker starts."
+            ) from None
     return index
+
+
+def _arrays(
+    archive: zipfile.ZipFile, number: int, manifest: snapshots.Manifest
+) -> dict[str, np.ndarray]:
+    arrays = snapshots.allocate(manifest)
+    with archive.open(f"{number}.snapshot") as snapshot:
+        for chunk in snapshots.chunks(arrays):
+            chunk[:] = snapshot.read(len(chunk))
+    return arrays
 
 
 async def _write_shard(

@@ -1,6 +1,7 @@
 """Stopping, backing up, probing and examining a deployment."""
 
 import json
+import os
 import subprocess
 import zipfile
 
@@ -9,6 +10,7 @@ import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from gridwarden.cli.stack import free_port, local_redis
+from gridwarden.streams.store.status import status_key
 from tests.builders import PHASE_LOST, json_records, reading, series, simulated, steps_of
 from tests.live.service import PATIENCE, eventually, replayed
 
@@ -52,6 +54,33 @@ def test_a_backup_that_is_damaged_foreign_or_newer_changes_nothing(service, tmp_
         new.writestr("backup.json", json.dumps(json.loads(old.read("backup.json")) | {"format": 2}))
     assert "Upgrade Gridwarden" in refusal(service, "restore", other, "--replace")[1]
     assert service.heads("commits")[0] == b"7"
+
+
+def test_a_backup_goes_only_to_a_file(service, tmp_path):
+    head = {"format": 1, "shards": 1, "commits": 7}
+    service.redis.hset(f"{{{service.prefix}:meters:0}}:head", mapping=head)
+    pipe, link, file = tmp_path / "pipe", tmp_path / "latest.zip", tmp_path / "state.zip"
+    os.mkfifo(pipe)
+    link.symlink_to(file)
+    service.command("backup", link)
+    for place in ".", pipe, file / "within.zip":
+        status, message = refusal(service, "backup", place)
+        assert (status, message.startswith("gridwarden: cannot write")) == (2, True)
+    assert (pipe.is_fifo(), link.is_symlink(), zipfile.is_zipfile(file)) == (True, True, True)
+
+
+def test_restoring_fewer_shards_forgets_the_rest_and_a_failure_is_called_partial(service, tmp_path):
+    backup, head = tmp_path / "state.zip", {"format": 1, "shards": 1, "commits": 7}
+    with local_redis() as url, service.redis.from_url(url) as redis:
+        service.settings["redis"] = url
+        redis.hset(f"{{{service.prefix}:meters:0}}:head", mapping=head)
+        service.command("backup", backup)
+        redis.hset(f"{{{service.prefix}:meters:1}}:head", mapping=head)
+        redis.hset(status_key(service.prefix), "meters:1", '{"job": "meters", "shard": 1}')
+        service.command("restore", backup, "--replace")
+        assert redis.keys() == [f"{{{service.prefix}:meters:0}}:head".encode()]
+        redis.config_set("maxmemory", 1)
+        assert "before any worker starts" in refusal(service, "restore", backup, "--replace")[1]
 
 
 def test_state_of_a_newer_format_is_refused_and_left_alone(service):
@@ -116,7 +145,10 @@ def test_doctor_says_how_to_mend_topics(service):
         "topology": ("retention.ms", "86400000"),
         "readings": ("retention.ms", "600000"),
         "faults": ("cleanup.policy", "compact"),
+        "internal.actions": ("retention.bytes", "1000000"),
     }
+    made = {f"{service.prefix}.internal.{name}": 2 for name in ("actions", "meters")}
+    service.cluster.ensure(made, PATIENCE)
     for name, harm in harms.items():
         change = ConfigEntry(*harm, incremental_operation=AlterConfigOpType.SET)
         topic = ConfigResource("topic", f"{service.prefix}.{name}", incremental_configs=[change])
@@ -126,5 +158,8 @@ def test_doctor_says_how_to_mend_topics(service):
         "topology --add-config retention.ms=-1",
         "readings --add-config retention.ms=604800000",
         "faults --add-config cleanup.policy=delete",
+        "internal.actions --add-config retention.bytes=-1",
+        "internal.meters --partitions 4",
     ):
-        assert f"--topic {service.prefix}.{mend}" in report
+        command = f"--bootstrap-server {service.settings['kafka']} --alter --topic"
+        assert f"{command} {service.prefix}.{mend}" in report
