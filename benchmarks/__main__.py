@@ -12,6 +12,7 @@ BENCHMARKS = (
     "dispatch",
     "console",
     "files",
+    "interfaces",
     "incidents",
     "operations",
 )

@@ -1,8 +1,7 @@
-"""The console over HTTP: queries by the size of the store, stalled subscribers, and publishing."""
+"""The console over HTTP: queries by the size of the store, and stalled subscribers."""
 
 import argparse
 import asyncio
-import secrets
 import shutil
 import socket
 import time
@@ -17,19 +16,17 @@ import httpx
 import numpy as np
 import psutil
 
-from benchmarks.meters import FAULT_SHARE, PARTITIONS, Bench, Feed, json_values
-from gridwarden.cli.stack import local_console, local_redis, local_worker, mock_kafka
+from benchmarks.meters import PARTITIONS
+from gridwarden.cli.stack import local_console, local_redis, mock_kafka
 from gridwarden.events.incidents import Incident
 from gridwarden.events.outputs import Alert
-from gridwarden.streams.codecs.arrow_records import write_table
 from gridwarden.streams.settings import Settings
 from gridwarden.streams.store.connection import connect
 from gridwarden.streams.store.history import History
 
 FEW, ROUNDS, PAGE_LOADS = 1000, 100, 15
 SUBSCRIBERS, BATCHES, BATCH, BATCH_SECONDS = 100, 100, 100, 0.1
-METERS = 10_000
-PARTS = ("queries", "subscribers", "publishing")
+PARTS = ("queries", "subscribers")
 _NOW = datetime.now(UTC)
 _RARE = {"kind": "lost_neutral", "severity": "critical", "subject": "M-rare"}
 
@@ -37,8 +34,8 @@ _RARE = {"kind": "lost_neutral", "severity": "critical", "subject": "M-rare"}
 class Site:
     """A console with a Redis of its own."""
 
-    def __init__(self, stack: ExitStack, kafka: str) -> None:
-        self.settings: dict[str, Any] = {"kafka": kafka, "prefix": f"bench{secrets.token_hex(3)}"}
+    def __init__(self, stack: ExitStack, kafka: str, prefix: str = "bench") -> None:
+        self.settings: dict[str, Any] = {"kafka": kafka, "prefix": prefix}
         self.settings |= {"redis": stack.enter_context(local_redis()), "log_level": "error"}
         self.settings |= {"partitions": PARTITIONS}
         before = set(psutil.Process().children())
@@ -194,45 +191,12 @@ def subscribers(stack: ExitStack, kafka: str, _: int) -> None:
             print(f"| {stalled} | {median:.0f} | {high:.0f} | {query * 1000:.1f} | {memory:.0f} |")
 
 
-def publishing(stack: ExitStack, kafka: str, count: int) -> None:
-    seed = secrets.randbits(32)
-    with ExitStack() as own:
-        bench = Bench(own, METERS, seed)
-        bench.cost("Arrow", 4 * METERS)
-        worker = {form: bench.cost(form, count)[0] for form in ("JSON", "Arrow")}
-    site, feed = Site(stack, kafka), Feed(METERS, seed, FAULT_SHARE)
-    # The mock broker takes only as much as a worker has read.
-    stack.enter_context(local_worker(site.settings))
-    post = partial(site.http.post, "/api/readings")
-    post(content="[]")
-    while site.get("pipeline").json()["problems"]:
-        time.sleep(0.2)
-
-    def cost(form: str, size: int, readings: int) -> float:
-        before, sent = sum(site.process.cpu_times()[:2]), 0
-        for burst in feed.bursts(readings, size):
-            body = b"[%b]" % b",".join(json_values(burst)) if form == "JSON" else write_table(burst)
-            while "retry-after" in (answer := post(content=body)).headers:
-                print(f"Sending again: {answer.json()['detail']}")
-                time.sleep(int(answer.headers["retry-after"]))
-            sent += answer.raise_for_status().json()["accepted"]
-        return (sum(site.process.cpu_times()[:2]) - before) / sent * 1e6
-
-    cost("JSON", 10_000, 2 * METERS)
-    print(f"Seed {seed}. CPU in microseconds for each reading.\n")
-    print("| Form | Readings a request | Console | Worker, on that form | Ratio |")
-    print("|---|--:|--:|--:|--:|")
-    for form, size in ("JSON", 1000), ("JSON", 10_000), ("Arrow", 10_000):
-        ours, theirs = cost(form, size, count), worker[form]
-        print(f"| {form} | {size:,} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.2f} |")
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--size", type=int, default=1_000_000, help="alerts, and readings")
+    parser.add_argument("--size", type=int, default=1_000_000, help="alerts")
     arguments = parser.parse_args()
-    for part in (queries, subscribers, publishing):
+    for part in (queries, subscribers):
         if part.__name__ in arguments.parts:
             with ExitStack() as stack:
                 part(stack, stack.enter_context(mock_kafka()), arguments.size)

@@ -2,22 +2,21 @@
 
 import argparse
 import gzip
-import os
-import subprocess
-import sys
+import secrets
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
+
+from benchmarks.interfaces.costs import GRIDWARDEN, run
+from gridwarden.training.meters.traffic import Utility
 
 MEASURED = ("ua", "ub", "uc", "ia", "ib", "ic", "p_kw", "pf")
 FAULT_SHARE = 0.001
@@ -26,16 +25,8 @@ ORDERS = ("newest first", "meter after meter", "shuffled")
 FORMS = (CLEAN, *ORDERS, "gzip", "zstd", "European", "Parquet", "JSON Lines", "long form")
 
 
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float
-    alerts: list[bytes]
-
-
-def simulate(meters: int, readings: int) -> pa.Table:
-    from gridwarden.training.meters.traffic import Utility
-
-    utility, start = Utility(meters, 0, FAULT_SHARE), datetime(2027, 1, 1, tzinfo=UTC)
+def simulate(meters: int, readings: int, seed: int) -> pa.Table:
+    utility, start = Utility(meters, seed, FAULT_SHARE), datetime(2027, 1, 1, tzinfo=UTC)
     times = (start + timedelta(minutes=15 * step) for step in range(readings // meters))
     return pa.concat_tables(
         utility.readings(each).select(["meter_id", "time", *MEASURED]) for each in times
@@ -79,8 +70,8 @@ def as_lines(table: pa.Table, form: str) -> Iterator[bytes]:
         yield "".join(rows.to_pylist()).encode()
 
 
-def write(path: Path, form: str, meters: int, readings: int) -> None:
-    table = in_order(simulate(meters, readings), form)
+def write(path: Path, form: str, meters: int, readings: int, seed: int) -> None:
+    table = in_order(simulate(meters, readings, seed), form)
     if form == "Parquet":
         pyarrow.parquet.write_table(table, path)
         return
@@ -101,24 +92,10 @@ def read_with_pyarrow(path: Path) -> float:
     return time.process_time() - start
 
 
-def apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    """A child's peak memory starts from its parent's, so this process stays small."""
-    with ProcessPoolExecutor(1) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def replay(path: Path) -> Cost:
-    """The whole command, from the interpreter's start to its exit."""
-    command = [sys.executable, "-m", "gridwarden.cli", "replay", "--readings", str(path)]
-    with tempfile.TemporaryFile() as alerts:
-        process = subprocess.Popen(command, stdout=alerts, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            raise subprocess.CalledProcessError(process.returncode, command)
-        alerts.seek(0)
-        megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-        return Cost(usage.ru_utime + usage.ru_stime, megabytes, sorted(alerts))
+def replay(path: Path) -> tuple[float, float, list[bytes]]:
+    """CPU seconds, peak megabytes and the alerts."""
+    cost, alerts = run([*GRIDWARDEN, "replay", "--readings", str(path)])
+    return cost.seconds, cost.megabytes, sorted(alerts)
 
 
 def main() -> None:
@@ -127,28 +104,23 @@ def main() -> None:
     parser.add_argument("--meters", type=int, default=10_000)
     parser.add_argument("--repeats", type=int, default=3, help="of the clean CSV; the best counts")
     parser.add_argument("--forms", nargs="*", choices=FORMS[1:], default=FORMS[1:])
-    options = parser.parse_args()
+    options, seed = parser.parse_args(), secrets.randbits(32)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "readings"
-        apart(write, path, CLEAN, options.meters, options.readings // 10)
-        replay(path)  # Fills numba's cache.
-        tenth = replay(path)
-        apart(write, path, CLEAN, options.meters, options.readings)
-        pairs = [(apart(read_with_pyarrow, path), replay(path)) for _ in range(options.repeats)]
+        write(path, CLEAN, options.meters, options.readings, seed)
+        pairs = [(read_with_pyarrow(path), replay(path)) for _ in range(options.repeats)]
         floor, clean = map(min, zip(*pairs, strict=True))
-        print(f"{options.readings:,} readings of {options.meters:,} meters")
-        print(f"pyarrow reads the CSV of {path.stat().st_size / 1e6:.0f} MB in {floor:.2f} s")
-        print(f"a tenth of the readings take {tenth.seconds:.2f} s and {tenth.megabytes:.0f} MB\n")
-        print("| Form | CPU, s | To pyarrow | Peak MB | To a tenth | Alerts | As the CSV's |")
-        print("|---" * 7 + "|")
+        print(f"Seed {seed}. {options.readings:,} readings of {options.meters:,} meters")
+        print(f"pyarrow reads the CSV of {path.stat().st_size / 1e6:.0f} MB in {floor:.2f} s\n")
+        print("| Form | CPU, s | To pyarrow | Peak MB | Alerts | As the CSV's |")
+        print("|---" * 6 + "|")
         for form in (CLEAN, *options.forms):
             if form != CLEAN:
-                apart(write, path, form, options.meters, options.readings)
+                write(path, form, options.meters, options.readings, seed)
             seconds, megabytes, alerts = clean if form == CLEAN else replay(path)
             print(
                 f"| {form} | {seconds:.1f} | {seconds / floor:.2f} | {megabytes:.0f} | "
-                f"{megabytes / tenth.megabytes:.2f} | {len(alerts):,} | "
-                f"{'yes' if alerts == clean.alerts else 'NO'} |",
+                f"{len(alerts):,} | {'yes' if alerts == clean[-1] else 'NO'} |",
                 flush=True,
             )
 
