@@ -11,6 +11,7 @@ from gridwarden.agents.learning.vocabulary import Vocabulary
 from gridwarden.agents.timeline import SECOND
 from gridwarden.events.base import to_microseconds
 from gridwarden.events.learning import SERVICE, Decision, Label, Learning, Sample
+from gridwarden.models.labels import class_named
 
 _CLOCKS, _ERAS, _SUBJECTS_WITH_ERAS = 9, 32, 10_000
 # Presumed examples are plentiful and teach little. Unchecked, they would crowd the others out.
@@ -52,10 +53,7 @@ class Intake:
         self.cases = Cases(settings.memory_mb * 2**20, by_subject=model == "meter")
 
     def class_named(self, label: str) -> str | None:
-        wanted, classes = self.taken.aliases.get(label, label), self.taken.classes
-        if wanted in classes:
-            return wanted
-        return next((name for name in classes if _plain(name) == _plain(wanted)), None)
+        return class_named(self.taken.aliases.get(label, label), self.taken.classes)
 
     def admit(self, sample: Sample) -> bool:
         """Whether the sample is new. Call `settle` after any labels that waited for it."""
@@ -184,7 +182,3 @@ class Intake:
             if len(eras) > _SUBJECTS_WITH_ERAS:
                 del eras[next(iter(eras))]
             self.on_change()
-
-
-def _plain(name: str) -> str:
-    return name.lower().replace(" ", "_").replace("-", "_")

@@ -12,6 +12,7 @@ from gridwarden.events.base import Identifier, describe
 from gridwarden.events.errors import InputError
 from gridwarden.events.incidents import Action
 from gridwarden.events.learning import Task
+from gridwarden.models.labels import class_named
 from gridwarden.streams.topics import ACTIONS
 
 operators = router("operator")
@@ -44,11 +45,10 @@ async def act(incident_id: Identifier, given: Act, backend: Services, caller: Ca
 async def _class_named(backend: Backend, task: Task, label: str) -> str:
     """The learner would dead-letter another, long after the operator has looked away."""
     cards = await backend.read(read_models)
-    classes = {name.lower(): name for card in cards if card.task == task for name in card.classes}
-    if classes and label.lower() not in classes:
-        known = ", ".join(classes.values())
-        raise InputError(f"{label!r} is not a class of {task}; there are {known}")
-    return classes.get(label.lower(), label)
+    classes = dict.fromkeys(name for card in cards if card.task == task for name in card.classes)
+    if name := class_named(label, classes) if classes else label:
+        return name
+    raise InputError(f"{label!r} is not a class of {task}; there are {', '.join(classes)}")
 
 
 @operators.post("/api/dead-letters/{letter_id}/redrive", status_code=202)

@@ -96,7 +96,8 @@ def test_readings_become_an_incident_that_can_be_acknowledged_and_is_counted(liv
     for action in "correct", "confirm":
         typo = {"action": action, "task": "meter", "label": "no such fault"}
         assert "phase_loss" in live.http.post(f"/api/{path}/actions", json=typo).json()["detail"]
-    assert post(live, f"{path}/actions", typo | {"label": "Leakage"})["label"] == "leakage"
+    corrected = post(live, f"{path}/actions", typo | {"label": "Lost neutral"})
+    assert corrected["label"] == "lost_neutral"
     post(live, f"{path}/actions", {"action": "acknowledge"})
     eventually(lambda: get(live, path)["acknowledged_by"] == "local")
 

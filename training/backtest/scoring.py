@@ -1,6 +1,5 @@
 """Meters' episodes against labels: false alarms, misses and time to detection."""
 
-import re
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
@@ -15,6 +14,7 @@ from gridwarden.agents.meters.kinds import KINDS
 from gridwarden.events.base import to_microseconds
 from gridwarden.events.columns import Rejection
 from gridwarden.events.learning import Label
+from gridwarden.models.labels import class_named
 from gridwarden.training.backtest.ledger import LABELS, Episode, Ledger
 
 NORMAL = "normal"
@@ -28,8 +28,8 @@ def add_labels(ledger: Ledger, labels: Iterable[Label]) -> list[Rejection]:
     for position, label in enumerate(labels):
         if label.task != "meter":
             continue
-        said = None if label.withdrawn else re.sub("[- ]", "_", (label.label or "").lower())
-        if said not in (None, *_KINDS):
+        said = None if label.withdrawn else class_named(label.label or "", _KINDS)
+        if not (said or label.withdrawn):
             # Any other word for "all is well" would count as a fault that was missed.
             detail = f"{label.label!r} is not what a meter can show; there are {', '.join(_KINDS)}"
             rejections.append(Rejection(position, "undeclared_class", detail))
