@@ -21,7 +21,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from gridwarden.events.base import describe
 from gridwarden.events.dispatch import Assessment
-from gridwarden.events.errors import BrokerFullError, InputError, UnreachableError
+from gridwarden.events.errors import BrokerFullError, GridwardenError, InputError, UnreachableError
 from gridwarden.events.incidents import Incident
 from gridwarden.events.outputs import SOURCES, Alert, DeadLetter, Source, Verdict, stable_id
 from gridwarden.streams.cluster import Cluster, librdkafka_options
@@ -41,6 +41,13 @@ _REMEMBERED_IDS = 500_000
 _ALERTS, _DEAD_LETTERS = TypeAdapter(Alert), TypeAdapter(DeadLetter)
 _INCIDENTS = TypeAdapter(Incident)
 _ANSWERS: TypeAdapter[Verdict | Assessment] = TypeAdapter(Verdict | Assessment)
+_REFUSALS = KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.UNKNOWN_TOPIC_OR_PART
+
+
+def check_readable(topic: str | None, error: KafkaError) -> None:
+    """Raise unless it is an error that a consumer gets over by itself."""
+    if error.fatal() or error.code() in _REFUSALS:
+        raise GridwardenError(f"cannot read {topic}: {error.str()}")
 
 
 class Client:
@@ -236,7 +243,10 @@ class Client:
         with closing(consumer):
             while not self._closed and time.monotonic() < deadline:
                 message = consumer.poll(0.1)
-                if message is None or message.error():
+                if message is None:
+                    continue
+                if failure := message.error():
+                    check_readable(message.topic(), failure)
                     continue
                 self._cluster.outage.worked()
                 try:

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Message, TopicPartition
 
-from gridwarden.events.errors import GridwardenError, UnreachableError
+from gridwarden.events.errors import UnreachableError
+from gridwarden.streams.client import check_readable
 from gridwarden.streams.cluster import Cluster, librdkafka_options
 from gridwarden.streams.codecs import Record
 from gridwarden.streams.settings import Settings
@@ -14,7 +15,6 @@ from gridwarden.streams.settings import Settings
 Log = tuple[str, int]
 _RECORDS_AT_ONCE, _BYTES_AT_ONCE = 10_000, 4 * 2**20
 _POLL_SECONDS = 0.1
-_REFUSALS = KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.UNKNOWN_TOPIC_OR_PART
 
 
 class Tap:
@@ -100,7 +100,6 @@ class Tap:
             )
             self._consumer.incremental_unassign([TopicPartition(*log)])
             self._start([log])
-        elif error.fatal() or error.code() in _REFUSALS:
-            raise GridwardenError(f"cannot read {log[0]}: {error.str()}")
         else:
+            check_readable(log[0], error)
             self._cluster.outage.failed(error.str())
