@@ -3,6 +3,9 @@
 import numpy as np
 from numba import njit
 
+# Building a level of the tree costs as much as some tens of queries do without it.
+_QUERIES_A_LEAF = 64
+
 
 class Distance:
     """DHSD: each feature adds a squared difference from 0 to 1.
@@ -15,15 +18,18 @@ class Distance:
     def __init__(self, X: np.ndarray, y: np.ndarray, nominal: np.ndarray) -> None:
         numbers = X[:, ~nominal].T.astype(np.float64, order="C")
         ranges = np.fmax.reduce(numbers, axis=1) - np.fmin.reduce(numbers, axis=1)
-        self._numbers, self._scales = numbers, 1 / np.where(ranges > 0, ranges, np.inf)
-        self._y = y.astype(np.int64)
+        self._scales = 1 / np.where(ranges > 0, ranges, np.inf)
+        self._tree = _tree_of(numbers, self._scales, queries=len(y) - np.bincount(y).max())
+        order = self._tree[0]
+        self._places, self._numbers = order.argsort(), numbers.take(order, axis=1)
+        self._y = y[order].astype(np.int64)
         # Categories with equal class shares are at no distance, so they share a profile.
         self._profile_of = np.empty((nominal.sum(), len(X)), np.uint32)
         profiles = [np.empty((0, y.max() + 1))]
         for index, column in enumerate(X[:, nominal].T):
             shares, category = class_shares(column, y)
             distinct, profile = np.unique(shares, axis=0, return_inverse=True)
-            self._profile_of[index] = sum(map(len, profiles)) + profile[category]
+            self._profile_of[index] = sum(map(len, profiles)) + profile[category[order]]
             profiles.append(distinct / (_widest_difference(distinct) or 1))
         self._profiles = np.concatenate(profiles)
         self._starts = np.cumsum([len(part) for part in profiles])
@@ -34,8 +40,29 @@ class Distance:
         A place that no row fills holds the row itself, at an infinite distance.
         """
         categories = self._profile_of, self._profiles, self._starts
-        found, squared = _nearest(rows, k, self._y, self._numbers, self._scales, *categories)
+        numbers = self._y, self._numbers, self._scales
+        found, squared = _nearest(self._places[rows], k, *self._tree, *numbers, *categories)
         return found, np.sqrt(squared)
+
+
+def _tree_of(numbers: np.ndarray, scales: np.ndarray, queries: int) -> tuple[np.ndarray, ...]:
+    """A k-d tree: the rows in its order, where its leaves begin, and each node's lows and highs.
+
+    Node n has the children 2n and 2n + 1. The libraries' trees take no unknowns or categories.
+    """
+    width, count = numbers.shape
+    leaves = 1 << int(queries // _QUERIES_A_LEAF).bit_length() if width else 1
+    order, edges = np.arange(count), np.arange(leaves + 1) * count // leaves
+    boxes = np.zeros((2 * leaves, 2, width))
+    for node in range(1, 2 * leaves):
+        span = leaves >> node.bit_length() - 1
+        start, middle, end = edges[node * span - leaves + np.array([0, span // 2, span])]
+        values = numbers.take(order[start:end], axis=1)
+        boxes[node] = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
+        if span > 1:
+            widest = np.nan_to_num((boxes[node, 1] - boxes[node, 0]) * scales).argmax()
+            order[start:end] = order[start:end][values[widest].argpartition(middle - start)]
+    return order, edges, boxes
 
 
 def class_shares(column: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -64,9 +91,35 @@ def _widest_difference(profiles: np.ndarray) -> float:
 
 
 @njit(cache=True, nogil=True)
+def _to_box(point: np.ndarray, scales: np.ndarray, boxes: np.ndarray, node: int) -> float:
+    """No row of the node is nearer. Unknown values and categories only add to that."""
+    squared = 0.0
+    for feature, value in enumerate(point):
+        gap = max(boxes[node, 0, feature] - value, value - boxes[node, 1, feature])
+        gap *= scales[feature]
+        squared += gap * gap if gap > 0 else 0.0
+    return squared
+
+
+@njit(cache=True, nogil=True)
+def _admit(found: np.ndarray, best: np.ndarray, row: int, squared: float) -> None:
+    """Of rows that are equally near, the earlier comes first."""
+    place = len(best)
+    while place and (squared, row) < (best[place - 1], found[place - 1]):
+        if place < len(best):
+            best[place], found[place] = best[place - 1], found[place - 1]
+        place -= 1
+    if place < len(best):
+        best[place], found[place] = squared, row
+
+
+@njit(cache=True, nogil=True)
 def _nearest(
-    rows: np.ndarray,
+    places: np.ndarray,
     k: int,
+    order: np.ndarray,
+    edges: np.ndarray,
+    boxes: np.ndarray,
     y: np.ndarray,
     numbers: np.ndarray,
     scales: np.ndarray,
@@ -74,37 +127,46 @@ def _nearest(
     profiles: np.ndarray,
     starts: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    found = np.empty((2, len(rows), k), np.int64)
-    best = np.full((2, len(rows), k), np.inf)
-    squared, to_profile = np.empty(len(y)), np.empty(len(profiles))
-    for query, row in enumerate(rows):
-        squared[:] = 0
-        for feature in range(len(numbers)):
-            column, value, scale = numbers[feature], numbers[feature, row], scales[feature]
-            unknown = 1.0 if scale else 0.0
-            for other in range(len(y)):
-                gap = (column[other] - value) * scale
-                squared[other] += gap * gap if gap == gap else unknown
+    """All that is by row is in the tree's `order`, and `places` are the queries' places in it."""
+    found = np.empty((2, len(places), k), np.int64)
+    best = np.full((2, len(places), k), np.inf)
+    leaves, space = len(edges) - 1, np.empty(np.diff(edges).max())
+    to_profile = np.empty(len(profiles))
+    for query in places.argsort():
+        own = places[query]
+        point, found[:, query] = numbers[:, own].copy(), order[own]
         for feature in range(len(profile_of)):
             for profile in range(starts[feature], starts[feature + 1]):
-                to_profile[profile] = _difference(profiles, profile_of[feature, row], profile) ** 2
-            for other in range(len(y)):
-                squared[other] += to_profile[profile_of[feature, other]]
-        squared[row] = np.inf
-        found[:, query] = row
+                to_profile[profile] = _difference(profiles, profile_of[feature, own], profile) ** 2
         # No row is among the nearest of all unless it would be among those of the query's class.
-        bound = np.inf
-        for other in range(len(y)):
-            if squared[other] < bound:
-                for among in range(2 if y[other] == y[row] else 1):
-                    place = k
-                    while place and squared[other] < best[among, query, place - 1]:
-                        if place < k:
-                            best[among, query, place] = best[among, query, place - 1]
-                            found[among, query, place] = found[among, query, place - 1]
-                        place -= 1
-                    if place < k:
-                        best[among, query, place] = squared[other]
-                        found[among, query, place] = other
-                bound = best[1, query, k - 1]
+        bound, waiting = np.inf, [(0.0, 1)]
+        while waiting:
+            least, node = waiting.pop()
+            if least > bound:
+                continue
+            if node < leaves:
+                left = _to_box(point, scales, boxes, 2 * node), 2 * node
+                right = _to_box(point, scales, boxes, 2 * node + 1), 2 * node + 1
+                waiting.append(right if left < right else left)
+                waiting.append(left if left < right else right)
+                continue
+            start, end = edges[node - leaves], edges[node - leaves + 1]
+            squared = space[: end - start]
+            squared[:] = 0
+            for feature, value in enumerate(point):
+                column, scale = numbers[feature, start:end], scales[feature]
+                unknown = 1.0 if scale else 0.0
+                for other in range(len(squared)):
+                    gap = (column[other] - value) * scale
+                    squared[other] += gap * gap if gap == gap else unknown
+            for feature in range(len(profile_of)):
+                kinds = profile_of[feature, start:end]
+                for other in range(len(squared)):
+                    squared[other] += to_profile[kinds[other]]
+            for other in range(len(squared)):
+                at = start + other
+                if squared[other] <= bound and at != own:
+                    for among in range(2 if y[at] == y[own] else 1):
+                        _admit(found[among, query], best[among, query], order[at], squared[other])
+                    bound = best[1, query, k - 1]
     return found, best

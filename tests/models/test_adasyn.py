@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -8,6 +10,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import check_estimator
 
 from gridwarden.models import AdasynDHSD, CostSensitiveTree
+from gridwarden.models.trees import distance
 from gridwarden.models.trees.distance import Distance, class_shares
 
 EXAMPLE = pd.DataFrame({"x": [0, 1, 5, 3, 6, 7, 8, 9, 10, 12, 14], "kind": list("aababbbbbbb")})
@@ -32,8 +35,8 @@ def test_allocation_of_the_worked_example():
 
 
 @settings(max_examples=30)
-@given(seed=st.integers(0, 10**6), k=st.integers(1, 6))
-def test_neighbours_are_those_of_a_plain_scan(seed, k):
+@given(seed=st.integers(0, 10**6), k=st.integers(1, 6), queries=st.sampled_from([3, 8, 64]))
+def test_neighbours_are_those_of_a_plain_scan(seed, k, queries):
     random = np.random.default_rng(seed)
     X = np.column_stack([random.normal(size=(40, 2)) * [1, 50], random.integers(0, 4, 40)])
     X[random.random(X.shape) < 0.1] = np.nan
@@ -45,10 +48,17 @@ def test_neighbours_are_those_of_a_plain_scan(seed, k):
     expected = np.sqrt(np.nan_to_num(gaps**2, nan=1).sum(axis=2) + (delta / delta.max()) ** 2)
     np.fill_diagonal(expected, np.inf)
 
-    found, far = Distance(X, y, np.array([False, False, True])).nearest(np.arange(40), k)
+    with patch.object(distance, "_QUERIES_A_LEAF", queries):
+        found, far = Distance(X, y, np.array([False, False, True])).nearest(np.arange(40), k)
     for among, allowed in enumerate([expected, np.where(y[:, None] == y, expected, np.inf)]):
         np.testing.assert_allclose(far[among], np.sort(allowed)[:, :k])
         np.testing.assert_allclose(np.take_along_axis(allowed, found[among], 1), far[among])
+
+
+def test_of_equally_near_rows_the_earlier_ones_are_taken():
+    X, y = np.arange(2000.0)[:, None] % 2, np.arange(2000) // 1000
+    (anyone, _), _ = Distance(X, y, np.array([False])).nearest(np.array([1999, 2]), 3)
+    assert anyone.tolist() == [[1, 3, 5], [0, 4, 6]]
 
 
 @settings(max_examples=40)
