@@ -27,7 +27,7 @@ from tests.live.service import PATIENCE, eventually
 LEASE = 2
 _STEP_SECONDS = 0.7
 _JOBS = {"readings": "meters", "faults": "regions", "weather": "regions"}
-_JOBS |= {"equipment": "equipment", "commands": "dispatch"}
+_JOBS |= {"meter_events": "meters", "equipment": "equipment", "commands": "dispatch"}
 
 
 class Rig:

@@ -1,4 +1,4 @@
-"""Faults on top of traffic on every stream, against an undisturbed run.
+"""Faults on top of traffic on every stream but labels, against an undisturbed run.
 
 The quick form does each kind of fault once. GRIDWARDEN_TEST_FAULTS asks for at least that many.
 """
@@ -84,6 +84,7 @@ def test_no_alert_is_lost_wrong_or_shown_twice(service, tmp_path, seed):
 
     expected, expected_answers = rig.traffic.undisturbed()
     assert {alert.source for alert in expected} >= {"meter", "fault", "equipment", "dispatch"}
+    assert any("event_code" in alert.evidence for alert in expected)
     settings = Settings(**rig.settings)
     with suppress(AssertionError):  # the comparisons below say more than a timeout does
         eventually(

@@ -1,4 +1,4 @@
-"""A seeded history on every stream, in steps, and what an undisturbed run makes of it."""
+"""A seeded history on every stream but labels, in steps, and what an undisturbed run makes of it."""
 
 import random
 from collections import defaultdict
@@ -8,6 +8,7 @@ import pyarrow as pa
 from gridwarden.agents.replay import replay
 from gridwarden.events.columns import to_dicts, to_table
 from gridwarden.events.dispatch import Command, GridChange
+from gridwarden.events.meter_events import MeterEvent
 from gridwarden.events.regions import RegionChange
 from gridwarden.streams.settings import Settings
 from gridwarden.training.dispatch import demo as riverside
@@ -15,7 +16,8 @@ from gridwarden.training.meters.traffic import Utility
 from gridwarden.training.regions.traffic import STEP, Territory
 from tests.builders import START, as_json, json_records, meter_bundle
 
-_METERS, _STEPS_PER_COMMAND = 60, 3
+_METERS, _ANNOUNCERS, _STEPS_PER_COMMAND = 60, 6, 3
+_CODES = "last_gasp", "restored", "sag", "sag_end"
 # More would overflow the mock broker, and a wiped Redis could not be rebuilt from it.
 _MOST_STEPS = 700
 _COMMANDS = [
@@ -44,6 +46,7 @@ class Traffic:
             return
         time = START + self.steps * STEP
         self._send("readings", self._utility.readings(time))
+        self._send("meter_events", self._announcements(time))
         for stream, events in self._territory.step(START, self.steps).items():
             self._send(stream, events)
         if self.steps % _STEPS_PER_COMMAND == 0:
@@ -60,6 +63,12 @@ class Traffic:
             alerts += outcome.alerts
             answers += outcome.verdicts
         return alerts, [answer for answer in answers if answer.model.name != meter_bundle().name]
+
+    def _announcements(self, time):
+        """Of meters that send no readings: Kafka orders nothing between two topics."""
+        turn, number = divmod(self.steps, _ANNOUNCERS)
+        event = MeterEvent(meter_id=f"E-{number}", time=time, code=_CODES[turn % len(_CODES)])
+        return to_table(MeterEvent, [event])
 
     def _send(self, stream, table):
         if stream not in ("topology", "regions", "grids"):
