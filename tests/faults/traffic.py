@@ -1,4 +1,4 @@
-"""A seeded history on every stream but labels, in steps, and what an undisturbed run makes of it."""
+"""A seeded history on every stream but labels, in steps, and an undisturbed run of it."""
 
 import random
 from collections import defaultdict
