@@ -53,8 +53,8 @@ class Job:
     patience: float = 600
     """The most seconds that a tick waits for those jobs."""
     also_changes: tuple[Stream, ...] = ()
-    unhurried: bool = False
-    """Its events can wait a second, so it costs less while idle and commits less often."""
+    interval: float = 0.015
+    """The seconds that its events may wait for others, since each batch costs a millisecond."""
 
     @property
     def inputs(self) -> tuple[Stream, ...]:
@@ -170,6 +170,7 @@ JOBS: tuple[Job, ...] = (
         _incidents,
         follows=("meters",),
         patience=0.5,
+        interval=0.25,
         also_changes=(GRIDS, INCIDENTS),
     ),
 )
@@ -180,7 +181,7 @@ JOBS += tuple(
         REGIONS if task == "outage" else None,
         partial(_learner, scoring, task),
         follows=(scoring.name,),
-        unhurried=True,
+        interval=1,
     )
     for scoring in JOBS
     for task in scoring.tasks

@@ -1,6 +1,5 @@
 """Reads a fixed set of partitions from offsets that the caller keeps."""
 
-import asyncio
 import ctypes
 import gc
 import platform
@@ -11,25 +10,21 @@ from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import TopicPartition
 from aiokafka.errors import OffsetOutOfRangeError
 
 from gridwarden.streams import security
 from gridwarden.streams.codecs import Record
+from gridwarden.streams.consumer import PacedConsumer
 from gridwarden.streams.settings import Settings
 
 Log: TypeAlias = TopicPartition
 FETCH_OPTIONS: dict[str, Any] = {
     "isolation_level": "read_committed",
     "max_partition_fetch_bytes": 4 * 2**20,
-    "fetch_max_wait_ms": 100,
     "enable_auto_commit": False,
 }
-# Polling faster than this at light load spends most of a core on tiny batches.
-_LEAST_POLL_INTERVAL = 0.015
-_POLL_MILLISECONDS = 200
-_UNHURRIED_SECONDS = 1
-_RECENT_SECONDS = 2
+_PATIENCE_SECONDS, _RECENT_SECONDS = 1, 2
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -77,7 +72,7 @@ class Source:
 
     Asking the broker for those ends costs a round trip. Unless `strict`, it is done only while
     they are active; otherwise their pending fetch is trusted to return no later than the others.
-    An `unhurried` source looks for news once a second, since even a vain look costs CPU.
+    Unless it is behind, it lets `interval` seconds pass between two batches.
     """
 
     def __init__(
@@ -87,15 +82,14 @@ class Source:
         others: Sequence[Log],
         *,
         strict: bool,
-        unhurried: bool = False,
+        interval: float,
     ) -> None:
-        slower = {"fetch_max_wait_ms": 1000 * _UNHURRIED_SECONDS} if unhurried else {}
-        self._interval = _UNHURRIED_SECONDS if unhurried else _LEAST_POLL_INTERVAL
         # The group is never joined. It only shows this service's offsets to lag tools.
-        self._consumer = AIOKafkaConsumer(
+        self._consumer = PacedConsumer(
+            interval,
             group_id=settings.prefix,
             auto_offset_reset="none",
-            **FETCH_OPTIONS | slower,
+            **FETCH_OPTIONS,
             **aiokafka_options(settings),
         )
         self._first, self._others, self._logs = first, others, [*first, *others]
@@ -105,7 +99,7 @@ class Source:
         self._ends_at_opening: dict[Log, int] = {}
         self._lost: list[tuple[Log, int, int]] = []
         self._first_ends: dict[Log, int] = {}
-        self._first_read_at = self._polled_at = time.monotonic()
+        self._first_read_at = time.monotonic()
         self._unread: dict[Log, list[Record]] = {}
         self._put_back: dict[Log, Fetched] = {}
         self.paused: set[Log] = set()
@@ -138,7 +132,7 @@ class Source:
 
     def end_of(self, log: Log) -> int:
         """As of the last fetch."""
-        return max(self._consumer.last_stable_offset(log) or 0, self._ends_at_opening[log])
+        return max(self._consumer.states[log].lso or 0, self._ends_at_opening[log])
 
     def has_read(self, ends: Mapping[Log, int]) -> bool:
         return all(self.offsets[log] >= end for log, end in ends.items())
@@ -154,11 +148,12 @@ class Source:
     async def show_offsets(self, offsets: Mapping[Log, int]) -> None:
         await self._consumer.commit(dict(offsets))
 
+    def wake(self, *_: object) -> None:
+        """Have `fetch` return without news."""
+        self._consumer.wake()
+
     async def fetch(self) -> list[Fetched]:
         """What has arrived, those logs first that must come first. May be empty."""
-        if not any(map(self._lags, self._logs)):
-            await asyncio.sleep(self._polled_at + self._interval - time.monotonic())
-        self._polled_at = time.monotonic()
         fetched = await self._poll(list(filter(self._lags, self._first)) or self._wanted())
         others = [part for part in fetched if part.log not in self._first]
         if len(others) < len(fetched):
@@ -168,6 +163,8 @@ class Source:
         ahead = [part for part in fetched if part.log in self._first]
         while others and not self.has_read(self._first_ends):
             ahead += await self._poll(self._first)
+        if fetched and not any(map(self._lags, self._logs)):
+            self._consumer.rest()
         return ahead + others
 
     async def reread(self, log: Log, start: int, end: int) -> AsyncIterator[list[Record]]:
@@ -191,20 +188,16 @@ class Source:
 
     async def _poll(self, logs: Sequence[Log]) -> list[Fetched]:
         new = [log for log in logs if log not in self._put_back]
-        patience = _POLL_MILLISECONDS if len(new) == len(logs) else 0
-        if not logs:
-            await asyncio.sleep(_LEAST_POLL_INTERVAL)
         try:
-            batches = await self._consumer.getmany(*new, timeout_ms=patience) if new else {}
+            batches = await self._consumer.take(new, _PATIENCE_SECONDS * (len(new) == len(logs)))
         except OffsetOutOfRangeError as error:
             await self._skip_deleted(list(error.args[0]))
             return []
         fetched = []
         for log in logs:
-            part = self._put_back.pop(log, None) or Fetched(
-                log, self.offsets[log], await self._consumer.position(log), batches.get(log, [])
-            )
-            if part.end > part.start:
+            start, end = self.offsets[log], self._consumer.states[log].position
+            if end > start:
+                part = self._put_back.pop(log, None) or Fetched(log, start, end, batches.get(log, []))
                 self.offsets[log] = part.end
                 fetched.append(part)
         return fetched

@@ -10,27 +10,24 @@ from redis.asyncio import Redis
 from gridwarden.agents.live.layout import Layout
 from gridwarden.agents.live.rounds import Round
 from gridwarden.agents.processor import Processor, Tick
-from gridwarden.streams.cluster import Cluster
-from gridwarden.streams.source import Log, log_name
+from gridwarden.streams.source import Log, Source, log_name
 from gridwarden.streams.store.shards import Surveyed, survey, unread
 
 _LOOK_SECONDS, _ROUND_SECONDS = 0.05, 1
-_KAFKA_SECONDS = 10
 
 
 class Following:
-    def __init__(
-        self, layout: Layout, processor: Processor, cluster: Cluster, redis: Redis
-    ) -> None:
+    def __init__(self, layout: Layout, processor: Processor, source: Source, redis: Redis) -> None:
         self._layout, self._processor = layout, processor
-        self._cluster, self._redis = cluster, redis
-        self._news = asyncio.Event()
+        self._source, self._redis = source, redis
+        self._news, self._ticked = asyncio.Event(), False
 
     def note_events(self) -> None:
         self._news.set()
 
     async def next(self) -> Round:
-        await asyncio.sleep(_LOOK_SECONDS)
+        await asyncio.sleep(self._layout.job.interval if self._ticked else _LOOK_SECONDS)
+        self._ticked = False
         self._news.clear()
         due = self._processor.due()
         wait = _ROUND_SECONDS if due is None else due / 1e6 - time.time()
@@ -38,11 +35,11 @@ class Following:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), min(wait, _ROUND_SECONDS))
             return Round()
-        now = time.time_ns() // 1000
+        now, self._ticked = time.time_ns() // 1000, True
         with suppress(TimeoutError):
             async with asyncio.timeout(self._layout.job.patience):
                 await asyncio.gather(*map(self._wait_for, self._layout.followed))
-        ends = await self._ends(self._layout, self._layout.own_logs(0))
+        ends = await self._source.ends(self._layout.own_logs(0))
         return Round(ends, tick=Tick(now, 0))
 
     async def _wait_for(self, other: Layout) -> None:
@@ -55,7 +52,7 @@ class Following:
             return shards
 
         async def read(logs: Sequence[Log]) -> list[Surveyed]:
-            ends = {log_name(log): end for log, end in (await self._ends(other, logs)).items()}
+            ends = {log_name(log): end for log, end in (await self._source.ends(logs)).items()}
             return await until(lambda shards: not unread(ends, shards))
 
         await read(other.logs(*other.job.streams))
@@ -72,9 +69,3 @@ class Following:
                 for now, then in zip(shards, released, strict=True)
             )
         )
-
-    async def _ends(self, layout: Layout, logs: Sequence[Log]) -> dict[Log, int]:
-        # The shard's own connection would make each question wait for a fetch.
-        counts = {log.topic: layout.found[log.topic].partitions for log in logs}
-        ends = await asyncio.to_thread(self._cluster.ends, counts, _KAFKA_SECONDS)
-        return {log: end.offset for end in ends if (log := Log(end.topic, end.partition)) in logs}

@@ -29,9 +29,9 @@ class Pacing:
         self._logs, self._inbox = layout.logs(*layout.job.streams), layout.inbox(number)
         self._own = [log for log in layout.own_logs(number) if log != self._inbox]
         self._shard, self._source, self._store = shard, source, store
-        self._follows = bool(layout.job.follows)
         self._wait = int(reorder_wait * 1000)
         self._unkeyed, self._slowest = 0, float("inf")
+        self._concerned = asyncio.Event()
 
     def hold_back(self, progress: Progress) -> None:
         """The slowest log is never paused, so some shard can always go on."""
@@ -39,21 +39,28 @@ class Pacing:
         self._source.paused = {
             log for log in self._own if progress.sent.get(log_name(log), 0) > furthest
         }
+        if self._is_concerned():
+            self._concerned.set()
 
     async def next(self) -> Round:
         """A release that is sooner than the usual rounds', once some shard is crowded."""
-        if self._follows:
-            await asyncio.Event().wait()  # such a job holds nothing
         while True:
+            while not self._is_concerned():
+                self._concerned.clear()
+                await self._concerned.wait()
             await asyncio.sleep(_LOOK_SECONDS)
-            shard, before = self._shard, self._unkeyed
+            shard = self._shard
             self._unkeyed, arrived_before = shard.unkeyed, shard.holding.arrivals
-            if shard.unkeyed == before and not self._source.paused and len(shard.holding) < CROWDED:
-                continue
             self._slowest = await self._slowest_if_crowded()
+            if self._source.paused:
+                self._source.wake()
             if shard.holding and self._slowest < float("inf"):
                 release = arrived_before, int(self._slowest) - self._wait
                 return Round(await self._source.ends([self._inbox]), release)
+
+    def _is_concerned(self) -> bool:
+        shard, paused = self._shard, bool(self._source.paused)
+        return shard.unkeyed != self._unkeyed or paused or len(shard.holding) >= CROWDED
 
     async def _slowest_if_crowded(self) -> float:
         """The Kafka timestamp that the slowest log with unread records has reached."""

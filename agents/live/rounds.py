@@ -45,14 +45,16 @@ class Rounds:
         )
         self._pulse: Tick | None = None
         self._ripe_tick: Tick | None = None
-        self._ticks_owed = 0
+        self._ticks_owed, self._pulse_is_stale = 0, True
 
     def note_events(self) -> None:
-        self._ticks_owed = _TICKS_AFTER_A_CHANGE
+        self._ticks_owed, self._pulse_is_stale = _TICKS_AFTER_A_CHANGE, True
 
     async def next(self) -> Round:
         arrived_before = self._shard.holding.arrivals
-        if (pulse := self._shard.processor.pulse()) and pulse != self._pulse:
+        # Taking it goes through all of the shard's subjects.
+        stale, self._pulse_is_stale = self._pulse_is_stale or self._ticks_owed > 0, False
+        if stale and (pulse := self._shard.processor.pulse()) and pulse != self._pulse:
             await self._store.share_pulse(pulse)
             self._pulse = pulse
         pulses = [shard.pulse for shard in await self._store.survey() if shard.pulse]

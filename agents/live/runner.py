@@ -8,6 +8,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 from redis.asyncio import Redis
@@ -65,6 +66,7 @@ class Shared:
     turns: Turns
 
 
+T = TypeVar("T")
 Decide = Callable[[Callable[[], None]], Awaitable[None]]
 """Has the job's Faust agent carry out a piece of work, and waits until it has."""
 Coming = dict[Callable[[], Coroutine[None, None, Round]], "asyncio.Task[Round]"]
@@ -88,18 +90,18 @@ class Runner:
             layout.change_logs(),
             layout.own_logs(number),
             strict=not (job.sharded or job.follows),
-            unhurried=job.unhurried,
+            interval=job.interval,
         )
         self._committer = Committer(settings, layout, self._store)
         self._rounds = (
-            Following(layout, self._shard.processor, shared.cluster, shared.redis)
+            Following(layout, self._shard.processor, self._source, shared.redis)
             if job.follows
             else Rounds(layout, number, self._shard, self._source, self._store, settings)
         )
         self._pacing = Pacing(
             layout, number, self._shard, self._source, self._store, settings.reorder_wait
         )
-        self._slow_jobs = SlowJobs(self._shard.processor, shared.pools)
+        self._slow_jobs = SlowJobs(self._shard.processor, shared.pools, self._source.wake)
         self._unsaved = Unsaved(self.name, shared.rereading, settings.lease)
         self._tally = Tally(ShardStatus(job=job.name, shard=number))
         self._progress, self._journal = Progress(), Journal({}, 0)
@@ -126,12 +128,13 @@ class Runner:
             log.info("Serving %s.", self.name)
             async with asyncio.TaskGroup() as tasks:
                 asks = self._next_round, self._pacing.next
-                coming: Coming = {ask: tasks.create_task(ask()) for ask in asks}
+                coming: Coming = {ask: self._await(tasks, ask()) for ask in asks}
+                stopping = self._await(tasks, stop.wait())
                 try:
                     await self._serve(tasks, coming, stop)
                 finally:
                     # The group cancels only once, and would then wait for ever.
-                    for task in coming.values():
+                    for task in stopping, *coming.values():
                         cancel_until_done(task)
             async with self._shared.one_snapshot:
                 if self._journal:
@@ -228,7 +231,7 @@ class Runner:
             for ask, task in coming.items():
                 if task.done() and self._source.has_read(task.result().ends):
                     steps += self._steps(task.result())
-                    coming[ask] = tasks.create_task(ask())
+                    coming[ask] = self._await(tasks, ask())
             if steps := steps + self._other_steps():
                 await self._work(partial(self._step, steps))
             if (news := self._news()) or fetched or adoptions or steps:
@@ -242,6 +245,12 @@ class Runner:
             if self._shard.careful and time.monotonic() - self._started > _CAREFUL_SECONDS:
                 self._shard.careful = False
                 self._unsaved.insist()
+
+    def _await(self, tasks: asyncio.TaskGroup, work: Coroutine[None, None, T]) -> asyncio.Task[T]:
+        """In the background. Its end interrupts the wait for records."""
+        task = tasks.create_task(work)
+        task.add_done_callback(self._source.wake)
+        return task
 
     async def _work(self, work: Callable[[], None], heavy: bool = False) -> None:
         async with (

@@ -48,8 +48,8 @@ class Pools:
 
 
 class SlowJobs:
-    def __init__(self, processor: Processor, pools: Pools) -> None:
-        self._processor, self._pools = processor, pools
+    def __init__(self, processor: Processor, pools: Pools, wake: Callable[..., None]) -> None:
+        self._processor, self._pools, self._wake = processor, pools, wake
         self._started: dict[str, asyncio.Future[str]] = {}
         self._failures: Counter[str] = Counter()
 
@@ -61,6 +61,7 @@ class SlowJobs:
             if job_id not in self._started and self._failures[job_id] < _ATTEMPTS:
                 started = self._pools.submit(job, job_id.startswith(BACKGROUND))
                 self._started[job_id] = asyncio.wrap_future(started)
+                self._started[job_id].add_done_callback(self._wake)
 
     def take_results(self) -> list[tuple[str, str]]:
         done = {job_id: job for job_id, job in self._started.items() if job.done()}

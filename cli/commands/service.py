@@ -28,7 +28,7 @@ def worker(
     """Turn the topics' events into alerts. Start as many as the load needs."""
     # The matrices are small, and idle BLAS threads spin: they doubled the CPU of a sweep.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
-    import asyncio
+    import uvloop
 
     from gridwarden.streams.logs import start_logging
     from gridwarden.streams.settings import load_settings
@@ -39,7 +39,7 @@ def worker(
     start_logging(settings)
     from gridwarden.agents.live.worker import serve
 
-    asyncio.run(serve(settings))
+    uvloop.run(serve(settings))
 
 
 @commands.command()

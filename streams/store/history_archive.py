@@ -24,7 +24,7 @@ from gridwarden.streams.store.history_shelves import SHELVES, Document, Shelf
 from gridwarden.streams.store.shards import FencedError
 from gridwarden.streams.topics import Topics
 
-_KAFKA_SECONDS, _TOPICS_SECONDS, _IDLE_SECONDS = 10, 10, 1
+_KAFKA_SECONDS, _TOPICS_SECONDS, _IDLE_SECONDS, _BATCH_SECONDS = 10, 10, 1, 0.25
 
 
 async def archive(settings: Settings, redis: Redis) -> None:
@@ -53,9 +53,8 @@ class _Archive:
         logs = [Log(name, n) for name, own in self._found.items() for n in range(own.partitions)]
         # Incidents first: during a rebuild they are what an operator needs.
         first = [part for part in logs if part.topic == self._topics.incidents]
-        source = MergingSource(
-            self._settings, first, [part for part in logs if part not in first], strict=False
-        )
+        others = [part for part in logs if part not in first]
+        source = MergingSource(self._settings, first, others, strict=False, interval=_BATCH_SECONDS)
         stored = json.loads(self._stored)
         try:
             await source.open({p: stored[self._name(p)] for p in logs if self._name(p) in stored})
