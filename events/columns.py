@@ -133,7 +133,7 @@ def to_events(model: type[AnyEvent], table: pa.Table) -> list[AnyEvent]:
 
 
 def suspect_rows(model: type[Event], table: pa.Table) -> np.ndarray:
-    """Mark every row that the model might refuse."""
+    """Mark every row that the model might refuse; exactly those, if it is `checked_by_column`."""
     suspect = np.full(table.num_rows, not checked_by_column(model))
     if not checked_by_column(model):
         return suspect
@@ -144,6 +144,8 @@ def suspect_rows(model: type[Event], table: pa.Table) -> np.ndarray:
             low, high = to_microseconds(EARLIEST_TIME), to_microseconds(LATEST_TIME) - 1
         else:
             size, low, high = pc.binary_length(column), 1, MAX_ID_LENGTH
+            if (pc.max(size).as_py() or 0) > high:
+                size = pc.utf8_length(column)
         sizes = size.to_numpy()
         suspect |= ~((sizes >= low) & (sizes <= high))
     return suspect

@@ -7,17 +7,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gridwarden.events.columns import Rejection, arrow_schema, check_rows, kept_rows
+from gridwarden.events.columns import Rejection, arrow_schema
 from gridwarden.events.errors import InputError
 from gridwarden.events.outputs import DeadLetter
 from gridwarden.streams.codecs import Record, arrow_records, json_records
 from gridwarden.streams.codecs.arrow_sizes import FILE_MAGIC, STREAM_MAGIC
-from gridwarden.streams.codecs.origins import ROW_BITS, ROW_MASK, dead_letters, origins
+from gridwarden.streams.codecs.origins import (
+    ROW_BITS,
+    ROW_MASK,
+    dead_letters,
+    invalid_rows,
+    origins,
+)
 from gridwarden.streams.topics import Stream, stream_of_change
 
 _ARROW_MAGIC = STREAM_MAGIC, FILE_MAGIC
 PORTION_ROWS, PORTION_BYTES = 50_000, 16 * 2**20
 """Arrow records are unpacked until they have given as many. Kilobytes can hold 100,000 rows."""
+_REFUSALS_IN_A_PORTION = 10  # each may have been unpacked first
 
 
 @dataclass
@@ -71,6 +78,7 @@ def _read_arrow(
         except (OverflowError, InputError) as error:
             reason = "too_large" if isinstance(error, OverflowError) else "malformed"
             rejections.append(Rejection(position, reason, str(error)))
+            rows += PORTION_ROWS // _REFUSALS_IN_A_PORTION
     return pa.concat_tables(tables).combine_chunks(), np.concatenate(places), rejections, taken
 
 
@@ -104,12 +112,9 @@ def decode(
         if tables:
             within = int(np.searchsorted(places[0], taken << ROW_BITS))
             tables, places = [tables[0][:within]], [places[0][:within]]
-        if invalid := check_rows(stream.model, table):
-            bad = np.array([rejection.position for rejection in invalid])
-            letters += dead_letters(
-                origins(table.take(bad), log, records, arrow_places[bad]), invalid
-            )
-            kept = kept_rows(table.num_rows, invalid)
+        invalid, letters = invalid_rows(stream.model, table, log, records, arrow_places)
+        if len(invalid):
+            kept = np.delete(np.arange(table.num_rows), invalid)
             table, arrow_places = table.take(kept), arrow_places[kept]
         tables.append(table)
         places.append(arrow_places)

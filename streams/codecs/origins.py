@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from gridwarden.events.columns import Rejection, in_calendar, to_dicts
+from gridwarden.events.base import Event
+from gridwarden.events.columns import Rejection, check_rows, in_calendar, suspect_rows, to_dicts
 from gridwarden.events.outputs import DeadLetter, stable_id
 from gridwarden.streams.codecs import Record
 
@@ -16,6 +17,8 @@ ROW_MASK = (1 << ROW_BITS) - 1
 # In Base64 this still fits the 1 MB that brokers accept by default.
 _MOST_PAYLOAD_BYTES = 512 * 1024
 _MOST_DETAIL = 1000
+MOST_ROW_LETTERS = 100
+"""For the invalid rows of one Arrow record. A few hundred bytes can declare 100,000."""
 
 TOPIC, PARTITION, POSITION, SENT, BYTES = "_topic", "_partition", "_position", "_sent", "_bytes"
 
@@ -67,3 +70,25 @@ def dead_letters(traced: pa.Table, rejections: Sequence[Rejection]) -> list[Dead
             )
         )
     return letters
+
+
+def invalid_rows(
+    model: type[Event],
+    rows: pa.Table,
+    log: tuple[str, int],
+    records: Sequence[Record],
+    places: np.ndarray,
+) -> tuple[np.ndarray, list[DeadLetter]]:
+    """Those of Arrow records, and their letters. One holds a record that has too many to list."""
+    invalid = np.flatnonzero(suspect_rows(model, rows))
+    if not len(invalid):
+        return invalid, []
+    owners = places[invalid] >> ROW_BITS
+    listed = np.arange(len(invalid)) - np.searchsorted(owners, owners) < MOST_ROW_LETTERS
+    named = rows.take(invalid[listed])
+    traced = origins(named, log, records, places[invalid[listed]])
+    letters = dead_letters(traced, check_rows(model, named))
+    crowded, counts = np.unique(owners[~listed], return_counts=True)
+    detail = "{:,} more of its rows are invalid than have letters; only its valid rows were taken"
+    rests = [Rejection(0, "malformed", detail.format(count)) for count in counts.tolist()]
+    return invalid, letters + dead_letters(origins(None, log, records, crowded << ROW_BITS), rests)

@@ -128,6 +128,24 @@ def test_many_small_arrow_records_are_unpacked_a_portion_at_a_time():
     assert receiver.effects.forwarded_events < 100_000
 
 
+def test_invalid_rows_beyond_a_hundred_share_one_letter_and_the_valid_are_kept():
+    ids = pa.array([None] * 99_998 + ["é" * 128, "M-1"])
+    given = records(with_ids(ids), with_ids(pa.array(["", "x" * 129, "M-2"])))
+    whole = decode(READINGS, ("t", 0), given)
+    assert whole.table["meter_id"].to_pylist() == ["é" * 128, "M-1", "M-2"]
+    (rest,) = [letter for letter in whole.dead_letters if letter.row is None]
+    assert (len(whole.dead_letters), rest.offset) == (103, 0)
+    assert rest.detail.startswith("99,898 more of its rows")
+    apart = [each for one in given for each in decode(READINGS, ("t", 0), [one]).dead_letters]
+    assert {each.id: each for each in apart} == {each.id: each for each in whole.dead_letters}
+
+
+def test_arrow_records_that_are_refused_once_unpacked_fill_a_portion_too():
+    given = records(*[ARROW["100,001 rows"]()] * 1000)
+    decoded = decode(READINGS, ("t", 0), given, whole=False)
+    assert (len(decoded.dead_letters), decoded.rest) == (10, given[10:])
+
+
 @pytest.fixture
 def in_portions(monkeypatch):
     """Only for this test, since it changes aiokafka."""
@@ -143,7 +161,7 @@ def in_portions(monkeypatch):
 
 
 async def portions(settings, log, end):
-    source = Source(settings, [], [log], strict=False)
+    source = Source(settings, [], [log], strict=False, interval=0.015)
     await source.open({})
     try:
         while source.offsets[log] < end:
