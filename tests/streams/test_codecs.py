@@ -26,7 +26,7 @@ def records(*values):
 ids = st.sampled_from(
     ['"M-1"', '"M-2"', '"电表"', r'"\u7535"', r'"\ud800"', r'"\ud83d\ude00"', '""', "null", "7"]
 ) | st.sampled_from(
-    [json.dumps("x" * 129), json.dumps("é" * 128), r'"a\"}{"', '"a\tb"', r'"\u0000"']
+    [json.dumps("x" * 129), json.dumps("é" * 128), r'"a\"}{"', '"a\tb"', r'"\u0000"', '"a: NaN"']
 )
 times = st.sampled_from(
     [
@@ -36,6 +36,7 @@ times = st.sampled_from(
             *("2027-01-02T08:00:00", "2027-01-02", "2027-01-02T08Z", "2027-01-02T08:00:00+01"),
             *("2027-02-29T08:00:00Z", "2028-02-29T08:00:00Z", "2027-04-31T08:00:00Z"),
             *("1970-01-01T00:00:00Z", "1990-01-01T00:00:00+01:00", "9999-01-01T00:00:00Z"),
+            *("2027-01-02T08:00:00Z\\n", "2027-01-02T08:00:0٣Z"),
             *("2027-01-02T24:00:00Z", "2027-01-02T23:59:60Z", "2027-01-02T08:00:00-23:59", "x"),
         )
     ]
@@ -46,12 +47,13 @@ numbers = st.one_of(
     st.integers().map(str),
     st.sampled_from(
         [
-            *("null", "1e99", "1e999", "-1e999", "1e-999", "Inf", "-Inf", "-NaN", "true", '"231"'),
+            *("null", "1e99", "1e999", "-1e999", "1e-999", "NaN", "Inf", "-Inf", "-NaN", "true", '"231"'),
             *("01", "1.", "+1", "[1]", "{}", "9" * 400, "-0", "0e999", "[Inf]", "[1,Inf]"),
         ]
     ),
 )
-extras = st.one_of(numbers, ids, st.just("[" * 300 + "]" * 300), st.just('{"ua": "x"}'))
+nested = st.integers(100, 300).map(lambda depth: "[" * depth + "]" * depth)
+extras = st.one_of(numbers, ids, nested, st.sampled_from(['{"ua": "x"}', "9" * 5000, r'"\NaN"']))
 members = st.one_of(
     st.tuples(st.sampled_from(["ua", "pf", r"u\u0062"]), numbers),
     st.tuples(st.just("note"), extras),
@@ -90,7 +92,16 @@ def test_block_and_single_reading_accept_the_same_records_with_the_same_values(v
 
 def test_one_bad_record_does_not_send_its_neighbours_down_the_slow_path():
     values = [GOOD, b'{"meter_id":"M","ua":"x"}', as_json(reading(0, "电表")), b"{oops}", GOOD]
-    assert json_records._read_together(Reading, values)[1].tolist() == [0, 2, 4]
+    values.append(GOOD[:-1] + b', "ub": NaN, "site": {"name": "\xc3\xa9"}}')
+    assert json_records._read_together(Reading, values)[1].tolist() == [0, 2, 4, 5]
+
+
+@given(st.lists(times, min_size=1, max_size=20))
+def test_many_distinct_times_are_read_as_few_are(texts):
+    odd = [str(json.loads(text)) for text in texts]
+    usual = [f"2027-01-02T08:00:00.{fraction:03}Z" for fraction in range(1000)]
+    among_many = json_records._times(pa.array(odd + usual))[: len(odd)]
+    assert among_many == json_records._times(pa.array(odd))
 
 
 @pytest.mark.parametrize(
