@@ -2,11 +2,13 @@
 
 import codecs
 import json
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import fields
 from datetime import datetime
+from importlib.abc import MetaPathFinder
 from pathlib import Path
 
 import numpy as np
@@ -206,6 +208,8 @@ def open_feed(
     Given `now`, a grid file is confirmed as of then, or of the first command if that is earlier,
     and so can go stale. Otherwise it is a study case.
     """
+    if not inputs.grid:
+        _do_without_pandas()
     options = file_options(inputs)
     registering = inputs.nominal_voltage is not None or inputs.wiring is not None
     if registering and not inputs.readings:
@@ -235,6 +239,21 @@ def open_feed(
         if span != _ALL_TIME and not feed.has_events:
             raise InputError("the files have no events in the range of --since and --until")
         yield feed
+
+
+def _do_without_pandas() -> None:
+    """Arrow imports it once to ask if a list is a Series, which is a sixth of a small replay."""
+
+    class Hiding(MetaPathFinder):
+        def find_spec(self, name: str, *_: object, **__: object) -> None:
+            if name == "pandas":
+                raise ModuleNotFoundError(name=name)
+
+    sys.meta_path.insert(0, hiding := Hiding())
+    try:
+        pa.array([])
+    finally:
+        sys.meta_path.remove(hiding)
 
 
 def _placed(table: pa.Table, places: np.ndarray) -> pa.Table:

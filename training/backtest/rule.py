@@ -11,7 +11,7 @@ from gridwarden.agents.meters import kinds
 from gridwarden.agents.meters.history import MeterHistory
 from gridwarden.agents.processor import Batch
 from gridwarden.training.backtest.ledger import RULE, Episode, Ledger
-from gridwarden.training.meters.evaluation import threshold_rule
+from gridwarden.training.meters.thresholds import threshold_rule
 
 _WATCH = np.dtype(
     [("first", "i8"), ("last", "i8"), ("watched", "i8"), ("gaps", "i8"), ("alarm", "i8")]

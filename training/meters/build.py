@@ -7,9 +7,10 @@ from gridwarden.agents.meters.kinds import CLASSES
 from gridwarden.models.bundle import Bundle
 from gridwarden.models.features import Feature
 from gridwarden.training.meters.dataset import SPLITS, describe, split
-from gridwarden.training.meters.evaluation import assess, breakdown, figures, threshold_rule
+from gridwarden.training.meters.evaluation import assess, breakdown, figures
 from gridwarden.training.meters.fitting import Recipe, Trainer
 from gridwarden.training.meters.simulator import Simulation
+from gridwarden.training.meters.thresholds import threshold_rule
 
 NOISES = (0.003, 0.01, 0.03, 0.1)
 

@@ -6,9 +6,7 @@ import numpy as np
 import pyarrow.compute as pc
 from sklearn.metrics import confusion_matrix, f1_score, precision_recall_fscore_support
 
-from gridwarden.agents.meters import features as f
 from gridwarden.agents.meters import kinds
-from gridwarden.agents.meters.values import LEAKAGE_AMPERES
 from gridwarden.events.topology import WIRINGS
 from gridwarden.models.scorer import Scorer
 from gridwarden.training.meters.dataset import Examples, describe, without_history
@@ -16,23 +14,6 @@ from gridwarden.training.meters.simulator import Simulation
 
 Figures = dict[str, Any]
 _CLASSES = list(range(len(kinds.CLASSES)))
-
-
-def threshold_rule(features: np.ndarray) -> np.ndarray:
-    """The usual settings of a meter's alarms, on the same features as the model."""
-    low, high = features[:, f.LOWEST], features[:, f.HIGHEST]
-    standing = features[:, f.RESIDUAL_SHARE] < f.STANDING_SHARE
-    rules = [
-        ((low < 0.9) & (features[:, f.SURGE] >= 4), kinds.SHORT_CIRCUIT),
-        (high < 0.1, kinds.SUPPLY_LOSS),
-        ((low < 0.5) & (high > 1.1), kinds.SHORT_CIRCUIT),
-        ((low < 0.9) & (high > 1.1), kinds.LOST_NEUTRAL),
-        ((low < 0.6) & (high > 0.75), kinds.PHASE_LOSS),
-        (high > 1.1, kinds.OVERVOLTAGE),
-        (low < 0.9, kinds.UNDERVOLTAGE),
-        ((features[:, f.RESIDUAL] >= LEAKAGE_AMPERES) & ~standing, kinds.LEAKAGE),
-    ]
-    return np.select([holds for holds, _ in rules], [kind for _, kind in rules], kinds.NORMAL)
 
 
 def figures(examples: Examples, predicted: np.ndarray, rows: np.ndarray | None = None) -> Figures:
