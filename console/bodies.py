@@ -14,13 +14,19 @@ from gridwarden.events.columns import arrow_schema
 from gridwarden.events.errors import InputError
 from gridwarden.streams.codecs import arrow_records, json_records
 from gridwarden.streams.codecs.arrow_sizes import FILE_MAGIC, STREAM_MAGIC
+from gridwarden.streams.outgoing import checked_tables
 from gridwarden.streams.topics import TOPOLOGY, Stream, stream_of_change
 
 MOST_BODY_BYTES = arrow_records.MAX_BYTES
 _MOST_EVENTS = 10_000
 # A body of bad events is refused after this many, however long it is.
-_READ_AT_ONCE = 8192
+_READ_AT_ONCE = 2048
+_QUICK_BYTES = 2**18
 _SPACE = b" \t\r\n"
+# The bytes that matter between items, and within one.
+_MARKS = np.array([np.isin(np.arange(256), list(marks)) for marks in (b'"[]{},', b'"[]{}')])
+# Unsigned indices spare numba the check for negative ones.
+_ONE = np.uint64(1)
 
 
 def most_events(stream: Stream) -> int:
@@ -34,28 +40,30 @@ def _bounds(text: np.ndarray, most: int) -> np.ndarray:
     Only the commas between items are found here. Whether an item is JSON is for its reader.
     """
     bounds = np.empty((most, 2), np.int32)
-    count, depth, start, at, last = 0, 0, 1, 1, len(text) - 1
+    count, depth, start, at, last = 0, 0, _ONE, _ONE, np.uint64(len(text) - 1)
     while count < most:
-        if at >= last or (text[at] == ord(",") and depth == 0):
+        while at < last and not _MARKS[min(depth, 1), text[at]]:
+            at += _ONE
+        if at >= last or text[at] == ord(","):
             end = min(at, last)
             while start < end and _is_space(text[start]):
-                start += 1
-            while start < end and _is_space(text[end - 1]):
-                end -= 1
+                start += _ONE
+            while start < end and _is_space(text[end - _ONE]):
+                end -= _ONE
             bounds[count] = start, end
             count += 1
             if at >= last:
                 break
-            start = at + 1
+            start = at + _ONE
         elif text[at] == ord('"'):
-            at += 1
+            at += _ONE
             while at < last and text[at] != ord('"'):
-                at += 2 if text[at] == ord("\\") else 1
+                if text[at] == ord("\\"):
+                    at += _ONE
+                at += _ONE
         else:
-            # Setting this bit turns a square bracket into its brace.
-            brace = text[at] | 32
-            depth += (brace == ord("{")) - (brace == ord("}"))
-        at += 1
+            depth = max(depth + (1 if text[at] in (ord("{"), ord("[")) else -1), 0)
+        at += _ONE
     return bounds[:count]
 
 
@@ -89,20 +97,27 @@ def _event(stream: Stream, position: int, item: bytes) -> Event:
         raise _refused(stream, position, describe(error)) from None
 
 
+def is_quick(body: bytes) -> bool:
+    """Whether `events_in` takes only milliseconds, too few to be worth another thread."""
+    compiled = bool(_bounds.signatures)
+    return compiled and len(body) <= _QUICK_BYTES and body.startswith(b"[")
+
+
 def events_in(stream: Stream, body: bytes) -> Checked:
     """Raises InputError at the first invalid event."""
     if not stream.takes_arrow:
         return [_event(stream, *item) for item in enumerate(_items(stream, body))]
     if body.startswith((STREAM_MAGIC, FILE_MAGIC)):
         try:
-            return arrow_records.conform(stream.model, arrow_records.read(stream.model, body))
+            ((_, table),) = checked_tables(stream, arrow_records.read(stream.model, body))
         except OverflowError as error:
             raise HTTPException(413, str(error)) from None
-    items, tables = _items(stream, body), [arrow_schema(stream.model).empty_table()]
+        return table
+    items, tables = _items(stream, body), []
     for start in range(0, len(items), _READ_AT_ONCE):
         some = items[start : start + _READ_AT_ONCE]
         table, _, rejections = json_records.read(stream.model, some, stream.max_bytes)
         for position, _, detail in rejections:
             raise _refused(stream, start + position, detail)
         tables.append(table)
-    return pa.concat_tables(tables)
+    return pa.concat_tables(tables) if tables else arrow_schema(stream.model).empty_table()

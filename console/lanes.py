@@ -75,7 +75,7 @@ class Lane:
         parts = [parcel.events for parcel in parcels]
         try:
             if isinstance(parts[0], pa.Table):
-                self._client.publish(self._stream, pa.concat_tables(parts))
+                self._client.publish_checked(self._stream, pa.concat_tables(parts))
             else:
                 self._client.publish(self._stream, [event for part in parts for event in part])
         except InputError as error:

@@ -57,6 +57,7 @@ def serve(settings: Settings) -> None:
     console, app = settings.console, create_app(settings)
     config = uvicorn.Config(
         app,
+        http="h11",  # httptools, which uvicorn would prefer, takes headers of any size
         ws="none",
         log_config=None,
         log_level="error",

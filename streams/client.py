@@ -8,15 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any, Self, TypeVar
 
-from confluent_kafka import (
-    OFFSET_BEGINNING,
-    Consumer,
-    KafkaError,
-    KafkaException,
-    Message,
-    Producer,
-    TopicPartition,
-)
+import pyarrow as pa
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 from pydantic import TypeAdapter, ValidationError
 
 from gridwarden.events.base import describe
@@ -29,7 +22,7 @@ from gridwarden.streams.codecs import arrow_records
 from gridwarden.streams.outages import log
 from gridwarden.streams.outgoing import Events, as_arrow, as_json, checked_tables, key_of
 from gridwarden.streams.settings import load_settings
-from gridwarden.streams.topics import STREAMS, Topics, stream_named
+from gridwarden.streams.topics import STREAMS, Stream, Topics, stream_named
 
 Followed = TypeVar("Followed")
 
@@ -97,8 +90,15 @@ class Client:
         is sent and InputError says which. Sending again after UnreachableError is safe.
         """
         target = stream_named(stream)
-        checked, topic = checked_tables(target, events), self._topics.of(target)
-        count = sum(table.num_rows for _, table in checked)
+        return self._publish(target, checked_tables(target, events))
+
+    def publish_checked(self, stream: str, table: pa.Table) -> int:
+        """For Gridwarden's own readers, whose tables are valid and in their streams' schemas."""
+        target = stream_named(stream)
+        return self._publish(target, [(target, table)])
+
+    def _publish(self, target: Stream, checked: list[tuple[Stream, pa.Table]]) -> int:
+        topic, count = self._topics.of(target), sum(table.num_rows for _, table in checked)
         if target.takes_arrow and count >= _LEAST_ROWS_FOR_ARROW:
             ((_, table),) = checked
             partitions = self._ensure([topic], self._settings.timeout)[topic]
@@ -228,9 +228,7 @@ class Client:
     ) -> Iterator[Followed]:
         patience = math.inf if timeout is None else self._settings.timeout
         # Settled now, not at the first fetch, so nothing published after this call is missed.
-        starts = self._cluster.ends(self._ensure(topics, patience), patience)
-        for start in starts if from_start else []:
-            start.offset = OFFSET_BEGINNING
+        starts = self._cluster.ends(self._ensure(topics, patience), patience, earliest=from_start)
         consumer = self._consumer()
         consumer.assign(starts)
         return self._each_once(model, consumer, math.inf if timeout is None else timeout)

@@ -1,7 +1,7 @@
 """What a user hands to the client, checked and cut into records."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby
+from itertools import accumulate, groupby
 from operator import itemgetter
 from typing import Any, TypeAlias
 
@@ -79,6 +79,7 @@ def as_arrow(stream: Stream, table: pa.Table, partitions: int) -> Iterator[tuple
     from gridwarden.streams.partitioning import partitions_of  # subscribers need no numba
 
     homes = partitions_of(table[stream.key], partitions)
-    for partition in np.unique(homes):
-        for rows, value in arrow_records.write(table.filter(homes == partition)):
+    table, counts = table.take(homes.argsort(kind="stable")), np.bincount(homes).tolist()
+    for count, end in zip(counts, accumulate(counts), strict=True):
+        for rows, value in arrow_records.write(table.slice(end - count, count)) if count else ():
             yield rows[stream.key][0].as_py(), value

@@ -29,7 +29,7 @@ def publish(inputs: Inputs, kafka: Kafka = None, prefix: Prefix = None) -> None:
         for batch in feed:
             progress("Publishing", sent / max(feed.total, 1))
             for name, table in batch.items():
-                client.publish(name, table)
+                client.publish_checked(name, table)
             sent += batch.rows
     for name, counts in feed.accounts.counts.items():
         tell(f"{name}: {counts.used:,} published, {counts.losses()}")

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 from fastapi import Query, Request
 from fastapi.responses import JSONResponse
 
-from gridwarden.console.bodies import MOST_BODY_BYTES, events_in, most_events
+from gridwarden.console.bodies import MOST_BODY_BYTES, events_in, is_quick, most_events
 from gridwarden.console.documents import Accepted, Question
 from gridwarden.console.lanes import impatient_client, too_busy
-from gridwarden.console.routing import Caller, Services, body_size, read_body, router
+from gridwarden.console.routing import Services, body_size, read_body, router
 from gridwarden.console.schemas import ARROW, schema_of
 from gridwarden.events.dispatch import Assessment, Command
 from gridwarden.streams.settings import Settings
@@ -24,11 +24,16 @@ _askers, _turns = ThreadPoolExecutor(MOST_QUESTIONS, "assess"), asyncio.Semaphor
 
 
 def _add_route(stream: Stream) -> None:
-    async def publish(request: Request, backend: Services, caller: Caller) -> Accepted:
+    async def publish(request: Request) -> Accepted:
+        # Not as dependencies, which would cost more than a hundred readings do.
+        backend, caller = request.app.state.backend, request.state.caller
         lane = backend.lane(stream.name)
         with lane.room(body_size(request, MOST_BODY_BYTES)):
             body = await read_body(request, MOST_BODY_BYTES)
-            events = await asyncio.to_thread(events_in, stream, body)
+            if is_quick(body):
+                events = events_in(stream, body)
+            else:
+                events = await asyncio.to_thread(events_in, stream, body)
             if stream is LABELS and not caller.open:
                 events = [label.model_copy(update={"by": caller.name}) for label in events]
             await lane.send(events)

@@ -38,8 +38,10 @@ def read_json_lines(blocks: Iterable[bytes], size: int, names: dict[str, None]) 
 
 def _read_at_once(data: bytes) -> pa.Table | None:
     # An object cannot span a break between `}` and `{`, so equal counts mean one on each line.
-    breaks = data.count(b"\n")
-    if breaks != data.count(b"}\r\n{" if b"\r" in data else b"}\n{"):
+    letters = np.frombuffer(data, np.uint8)
+    breaks = np.flatnonzero(letters == ord("\n"))
+    ends = breaks - 1 - (letters[breaks - 1] == ord("\r"))
+    if (letters[ends] != ord("}")).any() or (letters[breaks + 1] != ord("{")).any():
         return None
     try:
         first = json.loads(io.BytesIO(data).readline())
@@ -53,7 +55,7 @@ def _read_at_once(data: bytes) -> pa.Table | None:
     except (ValueError, TypeError, RecursionError):
         return None
     guessed = any(pa.types.is_timestamp(kind) or kind.num_fields for kind in table.schema.types)
-    return None if guessed or table.num_rows != breaks + 1 else table
+    return None if guessed or table.num_rows != len(breaks) + 1 else table
 
 
 def _cells(record: dict[str, Any]) -> Iterator[tuple[str, str]]:
