@@ -45,9 +45,12 @@ class Tap:
         counts = {name: len(existing[name].partitions) for name in topics if name in existing}
         found = self._cluster.ends(counts, self._timeout)
         ends = {(end.topic, end.partition): end.offset for end in found}
-        if new := [log for log in ends if log not in self.offsets]:
-            self.offsets |= dict.fromkeys(new, 0)
-            self._start(new)
+        if ends.keys() - self.offsets.keys():
+            # Left to find these itself, the consumer would first wait half a second.
+            firsts = self._cluster.ends(counts, self._timeout, earliest=True)
+            new = [first for first in firsts if (first.topic, first.partition) not in self.offsets]
+            self.offsets |= {(first.topic, first.partition): first.offset for first in new}
+            self._consumer.incremental_assign(new)
         return ends
 
     def up_to(self, ends: dict[Log, int]) -> Iterator[dict[Log, list[Record]]]:
@@ -86,9 +89,6 @@ class Tap:
                 break
         return fetched
 
-    def _start(self, logs: list[Log]) -> None:
-        self._consumer.incremental_assign([TopicPartition(*log, OFFSET_BEGINNING) for log in logs])
-
     def _note(self, log: Log, error: KafkaError, message: Message) -> None:
         if error.code() == KafkaError._PARTITION_EOF:
             # Transactions and compaction leave offsets at which there is no record.
@@ -99,7 +99,7 @@ class Tap:
                 "before they were read"
             )
             self._consumer.incremental_unassign([TopicPartition(*log)])
-            self._start([log])
+            self._consumer.incremental_assign([TopicPartition(*log, OFFSET_BEGINNING)])
         else:
             check_readable(log[0], error)
             self._cluster.outage.failed(error.str())
