@@ -50,6 +50,8 @@ class Census:
         self._dumped: np.ndarray | None = None
         self._waiting = [np.empty(0, _CHANGE)]
         self.next_change = _NEVER
+        self.counts = 0
+        """Rises whenever the numbers of meters may have changed."""
         self._reset([Place()])
 
     def number_of(self, place: tuple[str, str, str]) -> int:
@@ -172,6 +174,7 @@ class Census:
         self._count(dict(enumerate(np.bincount(self.meters["place"]).tolist())))
 
     def _count(self, moved: Mapping[int, int]) -> None:
+        self.counts += 1
         for number, change in moved.items():
             if number and change:
                 place = self.places[number]

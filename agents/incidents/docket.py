@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from math import inf
 
 from gridwarden.agents.incidents.cases import (
     AT_ONCE,
@@ -41,7 +42,9 @@ class Docket:
         self.by_number: dict[int, Case] = {}
         self.by_id: dict[str, Case] = {}
         self.pending: dict[int, Case] = {}
-        """Those that may be waiting for a moment to come."""
+        """Those that the next review must look at."""
+        self.asleep: dict[int, int] = {}
+        """By number, until when a case needs no look, unless it or the census changes."""
         self._by_key: dict[str, dict[int, Case]] = {}
         for case in list(filed.cases.values()):
             self.file(case)
@@ -72,6 +75,7 @@ class Docket:
     def drop(self, case: Case) -> None:
         del self.filed.cases[case.number]
         self.pending.pop(case.number, None)
+        self.asleep.pop(case.number, None)
         for number in case.numbers:
             del self.by_number[number]
         if case.incident:
@@ -99,16 +103,23 @@ class Docket:
             Case([self.next_number()], family, member.source, member.place, [key], *span)
         )
 
+    def wake(self, until: float = inf) -> None:
+        for number in [number for number, time in self.asleep.items() if time <= until]:
+            self.pending[number] = self.filed.cases[number]
+            del self.asleep[number]
+
     def case_for(self, member: Member, sent: int) -> Case:
         family, place = family_of(member.source, member.kind), member.place
         key = key_of(family, member.kind, member.subject, place)
         keys = [key, region_key(family, place.region)] if family in UPSTREAM else [key]
         history = sent <= self.filed.recalled_to
+        # Most of a feeder's cases are long over, and only a standing trouble reaches that far.
+        earliest = -inf if family in STANDING else member.onset - self.window
         fitting = [
             (case.distance(member.onset, member.onset), case.only is None, case.number)
             for each in keys
             for case in self._by_key.get(each, {}).values()
-            if self._takes(case, member, history)
+            if case.last >= earliest and self._takes(case, member, history)
         ]
         has_own = fitting and not min(fitting)[0]
         if family == "silent" and not has_own and (outage := self._outage_around(member)):
@@ -191,7 +202,8 @@ class Docket:
 
     def drop_history(self) -> None:
         """Alerts that are read again, of incidents that were evicted, are no news."""
-        for case in list(self.pending.values()):
+        waiting = self.pending.keys() | self.asleep.keys() if self.filed.recalled_to else ()
+        for case in [self.filed.cases[number] for number in waiting]:
             if not (case.incident or case.raised) and case.heard < self.filed.recalled_to:
                 self.drop(case)
 

@@ -37,11 +37,14 @@ class Review:
         self.incidents: list[Incident] = []
         self.labels: list[Label] = []
         self._absorbed: dict[int, list[Incident]] = {}
+        self._counted = census.counts
 
     def run(self, now: int, explain_all: bool) -> int:
         """Returns when it should next be run."""
         docket = self._docket
         docket.drop_history()
+        docket.wake(now if self._counted == self._census.counts else NEVER)
+        self._counted = self._census.counts
         waiting = [case for _, case in sorted(docket.pending.items())]
         for case in waiting:
             if case in docket and self._speaks_at(case) <= now:
@@ -55,12 +58,15 @@ class Review:
             due += self._explain(due, explain_all)
         for case in {case.number: case for case in due}.values():
             if case in docket:
+                docket.pending[case.number] = case
                 self._speak(case, now)
-        soonest = NEVER
         for _, case in sorted(docket.pending.items()):
-            soonest = min(soonest, wait := self._tend(case, now))
-            if wait == NEVER:
-                del docket.pending[case.number]
+            wait = self._tend(case, now)
+            del docket.pending[case.number]
+            docket.asleep.pop(case.number, None)
+            if wait < NEVER:
+                docket.asleep[case.number] = wait
+        soonest = min(docket.asleep.values(), default=NEVER)
         docket.evict()
         return soonest
 
