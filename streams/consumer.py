@@ -31,7 +31,10 @@ class PacedConsumer(AIOKafkaConsumer):
 
     async def start(self) -> None:
         await super().start()
-        self._plan_freely, self._send_freely = self._fetcher._get_actions_per_node, self._client.send
+        self._plan_freely, self._send_freely = (
+            self._fetcher._get_actions_per_node,
+            self._client.send,
+        )
         self._fetcher._get_actions_per_node, self._client.send = self._plan, self._send
 
     def assign(self, partitions: Sequence[TopicPartition]) -> None:

@@ -25,6 +25,7 @@ FETCH_OPTIONS: dict[str, Any] = {
     "enable_auto_commit": False,
 }
 _PATIENCE_SECONDS, _RECENT_SECONDS = 1, 2
+_MOST_POLLS, _ENOUGH_RECORDS, _ENOUGH_BYTES = 20, 2_000, 2 * 2**20
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -61,6 +62,13 @@ class Fetched(NamedTuple):
     start: int
     end: int
     records: list[Record]
+
+
+def _is_small(part: Fetched) -> bool:
+    return (
+        len(part.records) < _ENOUGH_RECORDS
+        and sum(len(record.value or b"") for record in part.records) < _ENOUGH_BYTES
+    )
 
 
 class RewoundError(Exception):
@@ -154,7 +162,7 @@ class Source:
 
     async def fetch(self) -> list[Fetched]:
         """What has arrived, those logs first that must come first. May be empty."""
-        fetched = await self._poll(list(filter(self._lags, self._first)) or self._wanted())
+        fetched = await self._gather(list(filter(self._lags, self._first)) or self._wanted())
         others = [part for part in fetched if part.log not in self._first]
         if len(others) < len(fetched):
             self._first_read_at = time.monotonic()
@@ -186,6 +194,17 @@ class Source:
     def _lags(self, log: Log) -> bool:
         return self.offsets[log] < self.end_of(log)
 
+    async def _gather(self, logs: Sequence[Log]) -> list[Fetched]:
+        """A broker may give as little as one producer's batch, however many are waiting."""
+        parts = {part.log: part for part in await self._poll(logs)}
+        for _ in range(_MOST_POLLS):
+            short = [log for log, part in parts.items() if self._lags(log) and _is_small(part)]
+            if not (short and (more := await self._poll(short))):
+                break
+            for log, _start, end, records in more:
+                parts[log] = Fetched(log, parts[log].start, end, parts[log].records + records)
+        return list(parts.values())
+
     async def _poll(self, logs: Sequence[Log]) -> list[Fetched]:
         new = [log for log in logs if log not in self._put_back]
         try:
@@ -197,7 +216,9 @@ class Source:
         for log in logs:
             start, end = self.offsets[log], self._consumer.states[log].position
             if end > start:
-                part = self._put_back.pop(log, None) or Fetched(log, start, end, batches.get(log, []))
+                part = self._put_back.pop(log, None) or Fetched(
+                    log, start, end, batches.get(log, [])
+                )
                 self.offsets[log] = part.end
                 fetched.append(part)
         return fetched

@@ -138,7 +138,7 @@ class Runner:
                         cancel_until_done(task)
             async with self._shared.one_snapshot:
                 if self._journal:
-                    await self._save(*self._copy_state())
+                    await self._save(*await self._copy_state())
 
     def status(self) -> ShardStatus:
         behind = [
@@ -187,7 +187,7 @@ class Runner:
         if recovery.must_save:
             # The journal must be gone before offsets that it does not lead to are stored.
             await self._commit(Effects(outputs=list(recovery.notices)), stored.progress)
-            await self._save(*self._copy_state(), alone=True)
+            await self._save(*await self._copy_state(), alone=True)
         if not layout.job.follows and any(
             stored.progress.topics.get(part.topic, now).partitions != now.partitions
             for part in layout.logs(*layout.job.streams)
@@ -204,7 +204,7 @@ class Runner:
         await self._commit(self._shard.take_effects())
         if layout.job.follows:
             async with shared.one_snapshot:
-                await self._save(*self._copy_state())
+                await self._save(*await self._copy_state())
 
     async def _has_backlog_to_merge(self) -> bool:
         """Whether meters' events are waiting. Read log by log, they would miss their readings."""
@@ -239,9 +239,7 @@ class Runner:
                 effects.outputs += news
                 await self._commit(effects)
             if not self._shared.one_snapshot.locked() and self._unsaved.is_due(len(self._journal)):
-                await self._shared.one_snapshot.acquire()
-                saving = tasks.create_task(self._save(*self._copy_state()))
-                saving.add_done_callback(lambda _: self._shared.one_snapshot.release())
+                await self._save_in_background(tasks)
             if self._shard.careful and time.monotonic() - self._started > _CAREFUL_SECONDS:
                 self._shard.careful = False
                 self._unsaved.insist()
@@ -354,10 +352,19 @@ class Runner:
         self._slow_jobs.start_outstanding()
         await self._committer.relay(*unsent)
 
-    def _copy_state(self) -> tuple[dict[str, np.ndarray], int, int]:
+    async def _save_in_background(self, tasks: asyncio.TaskGroup) -> None:
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self._shared.one_snapshot)
+            saving = tasks.create_task(self._save(*await self._copy_state()))
+            stack.pop_all()
+        saving.add_done_callback(lambda _: self._shared.one_snapshot.release())
+
+    async def _copy_state(self) -> tuple[dict[str, np.ndarray], int, int]:
         state = self._shard.state()
         self._unsaved.saved(sum(array.nbytes for array in state.values()))
-        return snapshots.copied(state), self._store.commits, self._journal.cut()
+        # Only this shard waits for the copy.
+        copy = await asyncio.to_thread(snapshots.copied, state)
+        return copy, self._store.commits, self._journal.cut()
 
     async def _save(
         self, state: Mapping[str, np.ndarray], commits: int, next_step: int, alone: bool = False

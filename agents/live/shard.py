@@ -85,7 +85,7 @@ class Shard:
             rest = decoded.rest
             self._answer_for(stream, len(decoded.table), decoded.dead_letters)
             if self._layout.job.follows:
-                self._process_traced({stream.name: decoded.traced(np.arange(len(decoded.table)))})
+                self._process_traced({stream.name: decoded.traced()})
             else:
                 self._route(stream, decoded, self._shards_of(stream, decoded.table))
         return rest
@@ -177,7 +177,7 @@ class Shard:
         self.unkeyed += len(keyed) if self.notes.regrouping else int(np.count_nonzero(~keyed))
         at_once = keyed & (shards == self._number) & (not self.notes.regrouping)
         self._process_decoded(stream.name, decoded, at_once)
-        for shard in np.unique(shards[~at_once]).tolist():
+        for shard in () if at_once.all() else np.unique(shards[~at_once]).tolist():
             rows = np.flatnonzero(~at_once & (shards == shard))
             if shard == self._number:
                 self.holding.add(stream.name, decoded.traced(rows))

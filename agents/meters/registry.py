@@ -211,7 +211,8 @@ class Registry:
         ]
 
     def state(self) -> dict[str, np.ndarray]:
-        places = np.frombuffer(json.dumps(self._places).encode(), np.uint8)
+        self._dumped = self._dumped or json.dumps(self._places).encode()
+        places = np.frombuffer(self._dumped, np.uint8)
         return {"changes": self._changes[: self._count], "places": places}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
@@ -220,9 +221,11 @@ class Registry:
     def _hold(self, changes: np.ndarray, places: list[str | None]) -> None:
         self._changes, self._count, self._places = changes, len(changes), places
         self._place_numbers = {place: number for number, place in enumerate(self._places)}
+        self._dumped = b""
 
     def _number(self, place: str | None) -> int:
         if place not in self._place_numbers:
             self._place_numbers[place] = len(self._places)
             self._places.append(place)
+            self._dumped = b""
         return self._place_numbers[place]

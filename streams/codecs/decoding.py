@@ -38,8 +38,10 @@ class Decoded:
     rest: Sequence[Record] = ()
     """The records beyond one portion, which are still to be decoded."""
 
-    def traced(self, rows: np.ndarray) -> pa.Table:
-        """These rows, with the columns that say where they came from."""
+    def traced(self, rows: np.ndarray | None = None) -> pa.Table:
+        """These rows, or all, with the columns that say where they came from."""
+        if rows is None:
+            return origins(self.table, self.log, self.records, self.places)
         return origins(self.table.take(rows), self.log, self.records, self.places[rows])
 
     def keyed(self, key: str) -> np.ndarray:

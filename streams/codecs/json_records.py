@@ -39,6 +39,7 @@ _ZONED_TIME = re.compile(
 )
 # Arrow matches faster than Python, but compiles the pattern anew for each call.
 _FEW_TIMES = 200
+_ROWS_IN_CACHE = 1000
 
 
 @cache
@@ -98,7 +99,10 @@ def _times(texts: pa.Array) -> pa.Array:
 
 def _read_together(model: type[Event], values: Sequence[bytes]) -> tuple[pa.Table, np.ndarray]:
     """The records that need no model, and their positions."""
-    schema, read = arrow_schema(model), pa.array(_rows(model, values), _decoder(model)[1])
+    schema, kind = arrow_schema(model), _decoder(model)[1]
+    starts = range(0, len(values) or 1, _ROWS_IN_CACHE)
+    pieces = [pa.array(_rows(model, values[at : at + _ROWS_IN_CACHE]), kind) for at in starts]
+    read = pa.concat_arrays(pieces) if len(pieces) > 1 else pieces[0]
     columns = [
         _times(column) if field.type == TIMESTAMP else column
         for field, column in zip(schema, read.flatten(), strict=True)

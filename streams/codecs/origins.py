@@ -21,6 +21,15 @@ MOST_ROW_LETTERS = 100
 """For the invalid rows of one Arrow record. A few hundred bytes can declare 100,000."""
 
 TOPIC, PARTITION, POSITION, SENT, BYTES = "_topic", "_partition", "_position", "_sent", "_bytes"
+_ORIGINS = pa.schema(
+    {
+        TOPIC: pa.string(),
+        PARTITION: pa.int32(),
+        POSITION: pa.int64(),
+        SENT: pa.int64(),
+        BYTES: pa.binary(),
+    }
+)
 
 
 def origins(
@@ -34,18 +43,15 @@ def origins(
     whole[which[row == 0]] = True
     # `take` reserves the mean length for each row, even a null one, so Arrow records stay out.
     kept = (record.value or b"" if own else b"" for record, own in zip(sources, whole, strict=True))
-    columns = {
-        TOPIC: pa.repeat(log[0], len(places)),
-        PARTITION: np.full(len(places), log[1], np.int32),
-        POSITION: offsets[which] << ROW_BITS | row,
-        SENT: np.array([record.timestamp or 0 for record in sources], np.int64)[which],
-        BYTES: pa.array(kept, pa.binary()).take(pa.array(which, mask=row > 0)),
-    }
-    if rows is None:
-        return pa.table(columns)
-    for name, column in columns.items():
-        rows = rows.append_column(name, [column])
-    return rows
+    columns = (
+        pa.repeat(pa.scalar(log[0], pa.string()), len(places)),
+        np.full(len(places), log[1], np.int32),
+        offsets[which] << ROW_BITS | row,
+        np.array([record.timestamp or 0 for record in sources], np.int64)[which],
+        pa.array(kept, pa.binary()).take(pa.array(which, mask=row > 0)),
+    )
+    fields, arrays = ([], []) if rows is None else (list(rows.schema), rows.columns)
+    return pa.Table.from_arrays([*arrays, *columns], schema=pa.schema([*fields, *_ORIGINS]))
 
 
 def dead_letters(traced: pa.Table, rejections: Sequence[Rejection]) -> list[DeadLetter]:
