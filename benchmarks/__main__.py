@@ -7,6 +7,7 @@ import sys
 
 BENCHMARKS = (
     "meters",
+    "peers",
     "streams",
     "models",
     "dispatch",
