@@ -51,7 +51,9 @@ class Holding:
 
     def release(self, arrived_before: int, sent_before: int) -> dict[str, pa.Table]:
         """The events that have waited long enough and any that precede them, by event time."""
-        tables = {stream: pa.concat_tables(parts) for stream, parts in self._held.items()}
+        tables = {
+            stream: pa.concat_tables(parts).combine_chunks() for stream, parts in self._held.items()
+        }
         times = {stream: microseconds(table["time"]) for stream, table in tables.items()}
         due_times = {
             stream: times[stream]
@@ -69,8 +71,9 @@ class Holding:
             due = times[stream] <= reached[stream]
             if not due.all():
                 self._held[stream] = [table.filter(~due)]
-            order = [("time", "ascending"), (SENT, "ascending")]
-            released[stream] = table.filter(due).drop_columns(_ARRIVED).sort_by(order)
+            rows = np.flatnonzero(due)
+            order = np.lexsort((table[SENT].to_numpy()[rows], times[stream][rows]))
+            released[stream] = table.drop_columns(_ARRIVED).take(rows[order])
             self._count -= released[stream].num_rows
         return released
 

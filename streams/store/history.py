@@ -17,7 +17,6 @@ from gridwarden.streams.store.history_shelves import (
     Bounds,
     Document,
     Shelves,
-    json_in,
     place_of,
 )
 from gridwarden.streams.store.history_shelves import SHELVES as SHELVES
@@ -282,7 +281,7 @@ class History:
             for place, value in found:
                 if len(items) == query.limit:
                     return Page(items=items, next=under.hex(), position=position)
-                item, under = model.model_validate_json(json_in(value)), place
+                item, under = model.model_validate_json(self.shelves.json_in(value)), place
                 if _fits(_class_of(item), filters) and wanted(item):
                     items.append(item)
             if len(found) <= query.limit:

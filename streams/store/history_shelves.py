@@ -8,12 +8,12 @@ of the fields that have few values.
 
 import hashlib
 import json
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
 from pydantic_core import to_json
 from redis.asyncio import Redis
+from zstandard import DICT_TYPE_RAWCONTENT, ZstdCompressionDict, ZstdCompressor, ZstdDecompressor
 
 Shelf = Literal["alert", "incident", "dead_letter"]
 SHELVES: tuple[Shelf, ...] = get_args(Shelf)
@@ -40,7 +40,7 @@ _COMMON = (
     b'"20:45:00Z"],"ua":[23,0.0],"ub":[23,0.0],"uc":[23,0.0],"ia":[0.0],"ib":[null],"ic":[0.0]}},'
     b'"model":{"name":"meter","version":""},"topology_version":1}'
 )
-_WINDOW_BITS = -12  # a small window and table make a compressor cheap to set up
+_DICTIONARY = ZstdCompressionDict(_COMMON, DICT_TYPE_RAWCONTENT)
 
 # Positions are microseconds, so that those of a store that was wiped or set back never recur.
 _BEGIN = """
@@ -161,16 +161,10 @@ class Document(NamedTuple):
     pinned: bool = False
     """It leaves the feed in its turn, but stays on the shelf until it is replaced."""
 
-    def packed(self) -> bytes:
-        deflater = zlib.compressobj(6, wbits=_WINDOW_BITS, memLevel=4, zdict=_COMMON)
+    def packed(self, packer: ZstdCompressor) -> bytes:
         parts = [self.revision.to_bytes(4), bytes([self.pinned, len(self.terms)])]
         parts += [_digest(term, 6) + place_of(time) for term, time in self.terms]
-        return b"".join([*parts, deflater.compress(self.json.encode()), deflater.flush()])
-
-
-def json_in(value: bytes) -> str:
-    inflater = zlib.decompressobj(_WINDOW_BITS, zdict=_COMMON)
-    return inflater.decompress(value[14 + 14 * value[13] :]).decode()
+        return b"".join([*parts, packer.compress(self.json.encode())])
 
 
 class Bounds(NamedTuple):
@@ -188,6 +182,11 @@ class Shelves:
             for shelf in SHELVES
         }
         self._head, self._put, self._scan = map(redis.register_script, (_HEAD, _PUT, _SCAN))
+        self._packer = ZstdCompressor(dict_data=_DICTIONARY)
+        self._unpacker = ZstdDecompressor(_DICTIONARY)
+
+    def json_in(self, value: bytes) -> str:
+        return self._unpacker.decompress(value[14 + 14 * value[13] :]).decode()
 
     async def head(self) -> dict[str, str]:
         fields = [field.decode() for field in await self._head([self._keys["alert"]["head"]])]
@@ -203,12 +202,13 @@ class Shelves:
         """Add those that are new, and evict. Refused if the stored offsets are not the first."""
         arguments: list[Any] = [shelf, *bounds, *offsets]
         for each in documents:
-            arguments += [key_of(each.id), to_json(each.terms[0][0]), each.sent, each.packed()]
+            packed = each.packed(self._packer)
+            arguments += [key_of(each.id), to_json(each.terms[0][0]), each.sent, packed]
         return bool(await self._put(list(self._keys[shelf].values()), arguments))
 
     async def get(self, shelf: Shelf, identity: str) -> str | None:
         value: Any = await self._redis.hget(self._keys[shelf]["documents"], key_of(identity))
-        return json_in(value) if value else None
+        return self.json_in(value) if value else None
 
     async def classes(self, shelf: Shelf) -> dict[tuple[str, ...], int]:
         """How many documents each class has."""
@@ -249,5 +249,5 @@ class Shelves:
         for position, shelf, _ in entries:
             value = next(values[shelf]) or b""
             current = int.from_bytes(value[:8]) == position
-            found.append((position, shelf, json_in(value) if current else None))
+            found.append((position, shelf, self.json_in(value) if current else None))
         return found
