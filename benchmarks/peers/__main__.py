@@ -27,10 +27,10 @@ PROCESSORS = {
 FAULT_SHARE = 0.01
 WARM_READINGS = 24_000
 LEAST_STEPS = 4  # the simulated faults begin at the fourth
-LATENCY_SECONDS, LATENCY_ALERTS = 10, 1500
+SETTLING_SECONDS, LATENCY_SECONDS, LATENCY_ALERTS = 3, 10, 1500
 # A fault lasts eight readings, most are raised and cleared, and a meter rests between them.
 READINGS_PER_ALERT, MOST_FAULT_SHARE = 5, 0.5
-SNAPSHOT_WARM_STEPS, SNAPSHOT_SECONDS, SNAPSHOT_FAULT_SHARE, SETTLING_SECONDS = 4, 25, 0.004, 3
+SNAPSHOT_WARM_STEPS, SNAPSHOT_SECONDS, SNAPSHOT_FAULT_SHARE = 4, 25, 0.004
 
 Alerts = list[dict[str, Any]]
 
@@ -90,12 +90,12 @@ def latency(names: list[str], meters: int, rates: list[int], seed: int) -> None:
     for rate in rates:
         readings = rate * LATENCY_SECONDS
         share = min(READINGS_PER_ALERT * LATENCY_ALERTS / readings, MOST_FAULT_SHARE)
-        steps = warm_steps(meters) + ceil((readings + rate) / meters)
+        steps = warm_steps(meters) + ceil((readings + rate * SETTLING_SECONDS) / meters)
         script = Script(meters, steps, seed, share)
         for name in names:
             with ExitStack() as stack:
                 run = start(stack, script, name)
-                run.offer(rate, 1)  # lets the warm-up's alerts drain
+                run.offer(rate, SETTLING_SECONDS)
                 offered, alerts = run.offer(rate, LATENCY_SECONDS), run.alerts()
                 if name == OURS:
                     ours = alerts

@@ -8,10 +8,19 @@ from typing import Any
 
 from quixstreams import Application, State
 from quixstreams.kafka import Producer
+from quixstreams.models import TopicAdmin, TopicConfig, TopicManager
 from quixstreams.sinks import BaseSink
 
 from benchmarks.peers import job
 from gridwarden.streams.source import tune_memory_for_batches
+
+
+class Admin(TopicAdmin):
+    """Does not ask for topics' settings at the start, which the mock broker cannot tell."""
+
+    def inspect_topics(self, topic_names: list[str], **_: Any) -> dict[str, TopicConfig]:
+        kept = {"retention.ms": "-1", "retention.bytes": "-1"}
+        return {name: TopicConfig(job.PARTITIONS, 1, dict(kept)) for name in topic_names}
 
 
 class Scorer(BaseSink):
@@ -54,6 +63,7 @@ if __name__ == "__main__":
         consumer_extra_config=job.CONSUMER,
         consumer_poll_timeout=0.001,
         state_dir=job.FOLDER,
+        topic_manager=TopicManager(Admin(job.KAFKA), job.PREFIX),
         loglevel="WARNING",
     )
     scorer, frame = Scorer(), app.dataframe(app.topic(job.READINGS_TOPIC, "bytes"))

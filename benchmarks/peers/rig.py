@@ -34,6 +34,7 @@ PEERS_PYTHON = Path(__file__).parents[2] / "build/peers/bin/python"
 # The feed stays far enough ahead that no processor idles, and within what the mock broker holds.
 _BURST, _AHEAD = 20_000, 60_000
 _TICK, _QUIET_SECONDS, _STUCK_SECONDS = 0.005, 2, 180
+_BUSY_SHARE = 0.15
 
 
 class Script:
@@ -59,8 +60,6 @@ class Script:
 
 class Run:
     """A subclass starts the processor, and tells how many readings it has judged."""
-
-    _afterwork_seconds = 0
 
     def __init__(self, stack: ExitStack, script: Script) -> None:
         self._script, self._prefix, self.sent = script, f"bench{secrets.token_hex(3)}", 0
@@ -95,7 +94,7 @@ class Run:
             self._send(self._bulk, min(_BURST, end - self.sent))
             self._bulk.flush()
         self._wait_for(end)
-        self._receive(time.monotonic() + self._afterwork_seconds)
+        self._finish()
         return (self._cpu_seconds() - before) / count * 1e6
 
     def offer(self, rate: int, seconds: float) -> range:
@@ -127,6 +126,9 @@ class Run:
     def peak_megabytes(self) -> float:
         statuses = "".join(Path(f"/proc/{pid}/status").read_text() for pid in self._pids())
         return sum(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses))) * 1024 / 1e6
+
+    def _finish(self) -> None:
+        """Wait for work that follows the judging. A peer would only be charged its idling."""
 
     def _start(self, stack: ExitStack, python: str, name: str, *arguments: str, **env: str) -> None:
         command = [python, "-m", f"benchmarks.peers.on_{name}", *arguments]
@@ -200,8 +202,6 @@ class Peer(Run):
 class Ours(Run):
     """A worker with all of its jobs, at the default settings, and its Redis."""
 
-    _afterwork_seconds = 1  # for the outbox and the incidents, which follow the readings
-
     def __init__(self, stack: ExitStack, script: Script) -> None:
         super().__init__(stack, script)
         url = stack.enter_context(local_redis())
@@ -224,3 +224,10 @@ class Ours(Run):
 
     def stop_snapshots(self) -> None:
         self._process.send_signal(signal.SIGUSR1)
+
+    def _finish(self) -> None:
+        """The outbox and the incidents, and at first the start of the other jobs."""
+        before = 0.0
+        while (now := self._cpu_seconds()) - before > _BUSY_SHARE:
+            before = now
+            self._receive(time.monotonic() + 1)
