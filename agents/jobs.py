@@ -53,8 +53,8 @@ class Job:
     patience: float = 600
     """The most seconds that a tick waits for those jobs."""
     also_changes: tuple[Stream, ...] = ()
-    interval: float = 0.015
-    """The seconds that its events may wait for others, since each batch costs a millisecond."""
+    interval: float = 0
+    """The least seconds between its batches, if that is more than the setting `batch_wait`."""
 
     @property
     def inputs(self) -> tuple[Stream, ...]:

@@ -15,7 +15,7 @@ from aiokafka.protocol.fetch import FetchRequest
 
 # A broker answers as soon as it has records, so a long wait delays nothing but a seek. The mock
 # sits the wait out, which is why it grows only with the silence.
-_LONGEST_WAIT_SECONDS, _WAIT_PER_SILENCE = 0.5, 0.25
+_LEAST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS, _WAIT_PER_SILENCE = 0.02, 0.5, 0.25
 
 
 class PacedConsumer(AIOKafkaConsumer):
@@ -70,7 +70,9 @@ class PacedConsumer(AIOKafkaConsumer):
         if now < self._rests_until:
             return [], {}, self._rests_until - now, False, []
         wait = min((now - self._heard) * _WAIT_PER_SILENCE, _LONGEST_WAIT_SECONDS)
-        self._fetcher._fetch_max_wait_ms = int(1000 * max(wait, self._interval))
+        self._fetcher._fetch_max_wait_ms = int(
+            1000 * max(wait, self._interval, _LEAST_WAIT_SECONDS)
+        )
         return self._plan_freely(assignment)
 
     def _send(self, node: int, request: Any, group: Any = None) -> Any:

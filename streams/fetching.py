@@ -72,6 +72,17 @@ def _stand_in(batch: Any) -> Record:
     return Record(last, getattr(batch, "max_timestamp", None), None, unopened)
 
 
+def _take_rest(reader: Any, batch: Any, records: list[Record]) -> None:
+    """aiokafka has vetted the batch, so its other records need not pass through Python."""
+    records.extend(islice(iter(batch.__next__, None), PORTION_RECORDS - len(records)))
+    if len(records) < PORTION_RECORDS:
+        # A batch that has ended would start again if aiokafka's own loop asked it for more.
+        reader.next_fetch_offset = batch.next_offset
+        reader._records_iterator = reader._unpack_records()
+    else:
+        reader.next_fetch_offset = records[-1].offset + 1
+
+
 def _next_portion(result: Any, _max_records: int | None = None) -> list[Record]:
     if not result.check_assignment(result._topic_partition) or not result.has_more():
         return []
@@ -79,7 +90,10 @@ def _next_portion(result: Any, _max_records: int | None = None) -> list[Record]:
     if not isinstance(reader._records, _Portions):
         reader._records = _Portions(reader._records)
     try:
-        records.extend(islice(reader._records_iterator, PORTION_RECORDS))
+        while len(records) < PORTION_RECORDS and (first := next(reader._records_iterator, None)):
+            records.append(first)
+            if isinstance(batch := reader._records.last, default_records.DefaultRecordBatch):
+                _take_rest(reader, batch, records)
     except OverflowError:
         records.append(_stand_in(reader._records.last))
         reader.next_fetch_offset = records[-1].offset + 1

@@ -49,6 +49,8 @@ class Settings(BaseSettings):
     partitions: int = Field(8, ge=1)
     """Of the topics that Gridwarden has to create."""
     lateness: float = Field(6 * 3600, ge=0, le=366 * 86_400)
+    batch_wait: float = Field(0.01, ge=0, le=1)
+    """How long an event may wait for others to share its batch, which costs about a millisecond."""
     reorder_wait: float = Field(1, ge=0.05, le=600)
     lease: float = Field(10, ge=1, le=3600)
     timeout: float = Field(30, gt=0, le=86_400)

@@ -90,7 +90,7 @@ class Runner:
             layout.change_logs(),
             layout.own_logs(number),
             strict=not (job.sharded or job.follows),
-            interval=job.interval,
+            interval=max(job.interval, settings.batch_wait),
         )
         self._committer = Committer(settings, layout, self._store)
         self._rounds = (
