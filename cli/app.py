@@ -42,7 +42,7 @@ def _interrupted(error: BaseException | None) -> bool:
 
 def main() -> None:
     # Searching the libraries' objects for cycles, on import and at exit, costs half a second.
-    gc.set_threshold(50_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     sys.unraisablehook = _interrupt_again
     try:

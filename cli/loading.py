@@ -2,13 +2,11 @@
 
 import codecs
 import json
-import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import fields
 from datetime import datetime
-from importlib.abc import MetaPathFinder
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gridwarden.cli.accounts import Accounts
+from gridwarden.cli.imports import spare_pandas
 from gridwarden.cli.options import Inputs
 from gridwarden.cli.printing import Progress, tell
 from gridwarden.events.base import Event
@@ -209,7 +208,7 @@ def open_feed(
     and so can go stale. Otherwise it is a study case.
     """
     if not inputs.grid:
-        _do_without_pandas()
+        spare_pandas()
     options = file_options(inputs)
     registering = inputs.nominal_voltage is not None or inputs.wiring is not None
     if registering and not inputs.readings:
@@ -239,21 +238,6 @@ def open_feed(
         if span != _ALL_TIME and not feed.has_events:
             raise InputError("the files have no events in the range of --since and --until")
         yield feed
-
-
-def _do_without_pandas() -> None:
-    """Arrow imports it once to ask if a list is a Series, which is a sixth of a small replay."""
-
-    class Hiding(MetaPathFinder):
-        def find_spec(self, name: str, *_: object, **__: object) -> None:
-            if name == "pandas":
-                raise ModuleNotFoundError(name=name)
-
-    sys.meta_path.insert(0, hiding := Hiding())
-    try:
-        pa.array([])
-    finally:
-        sys.meta_path.remove(hiding)
 
 
 def _placed(table: pa.Table, places: np.ndarray) -> pa.Table:

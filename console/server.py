@@ -1,5 +1,6 @@
 """Listening: on loopback, or elsewhere only with users."""
 
+import gc
 import socket
 import ssl
 from ipaddress import ip_address
@@ -55,6 +56,8 @@ def _listen(console: Console) -> socket.socket:
 
 def serve(settings: Settings) -> None:
     console, app = settings.console, create_app(settings)
+    # It runs for months, so its cycles are collected sooner than a command's.
+    gc.set_threshold(50_000)
     config = uvicorn.Config(
         app,
         http="h11",  # httptools, which uvicorn would prefer, takes headers of any size

@@ -12,6 +12,7 @@ from gridwarden.agents.processor import Batch, Outcome
 from gridwarden.agents.replay import Replay, Results
 from gridwarden.cli.accounts import Counts
 from gridwarden.cli.history.sources import Sources, span_of
+from gridwarden.cli.imports import spare_blas
 from gridwarden.cli.loading import open_feed
 from gridwarden.cli.printing import Progress
 from gridwarden.events.columns import Rejection, to_events
@@ -93,6 +94,7 @@ def open_history(sources: Sources, settings: Settings, progress: Progress) -> It
         )
     if recorded and others:
         raise InputError("of the files, only --labels goes with --recording or --kafka")
+    spare_blas()
     with ExitStack() as stack:
         if not recorded:
             feed = stack.enter_context(open_feed(sources, None, progress, span))

@@ -12,7 +12,7 @@ from gridwarden.cli.app import main
 try:
     main()
 finally:
-    print("loaded:", *sorted(sys.modules.keys() & {"numpy", "pandas", "sklearn"}))
+    print("loaded:", *sorted(sys.modules.keys() & {"numpy", "pandas", "scipy.linalg", "sklearn"}))
     import pandas, pyarrow
     print(pyarrow.table(pandas.DataFrame({"a": [7]})).to_pandas().a[0])
 """
