@@ -24,7 +24,7 @@ from benchmarks.meters import Bench
 
 START_UP, KEEPING_UP = "start-up", "keeping up"
 _PUBLISHERS = "publish CSV", "publish JSON Lines", "POST JSON"
-_ROUNDS, _WORKER_METERS, _WORKER_READINGS = 5, 10_000, 1_000_000
+_ROUNDS, _WORKER_METERS, _WORKER_READINGS = 9, 10_000, 1_000_000
 _LEAST_MEGABYTES = 5
 _WATCH_IMPORTS = """
 import atexit, builtins, sys

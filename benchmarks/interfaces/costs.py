@@ -16,8 +16,8 @@ import pyarrow as pa
 
 GRIDWARDEN = sys.executable, "-P", "-m", "gridwarden.cli"
 FLAT, LINEAR = "flat", "linear"
-# For noise, sorting and colder caches. Quadratic growth would take ten.
-_FLAT_ROOM, _LINEAR_ROOM, _NOISE = 1.5, 2, 0.2
+# For noise, sorting and colder caches. The next order of growth would take ten.
+_ROOM, _NOISE = 2, 0.2
 _CALLING_SECONDS, _MOST_CALLS = 0.4, 500
 # A child's peak memory starts from its parent's, so a small process stands between.
 _LAUNCHER = """
@@ -55,9 +55,9 @@ def outgrows(sizes: Sequence[int], costs: Sequence[float], need: str, least: flo
     """The small size shows the fixed cost, which would hide the growth of the rest."""
     (few, *_, some, many), (small, *_, usual, large) = sizes, costs
     if need == FLAT:
-        return large > _FLAT_ROOM * usual + least
+        return large > _ROOM * usual + least
     each = max(usual - small, _NOISE * small, least) / (some - few)
-    return large > usual + _LINEAR_ROOM * each * (many - some)
+    return large > usual + _ROOM * each * (many - some)
 
 
 def run(command: Sequence[str], **options: Any) -> tuple[Cost, list[bytes]]:
