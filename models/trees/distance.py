@@ -45,7 +45,9 @@ class Distance:
         return found, np.sqrt(squared)
 
 
-def _tree_of(numbers: np.ndarray, scales: np.ndarray, queries: int) -> tuple[np.ndarray, ...]:
+def _tree_of(
+    numbers: np.ndarray, scales: np.ndarray, queries: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A k-d tree: the rows in its order, where its leaves begin, and each node's lows and highs.
 
     Node n has the children 2n and 2n + 1. The libraries' trees take no unknowns or categories.
