@@ -30,7 +30,7 @@ LEAST_STEPS = 4  # the simulated faults begin at the fourth
 SETTLING_SECONDS, LATENCY_SECONDS, LATENCY_ALERTS = 3, 10, 1500
 # A fault lasts eight readings, most are raised and cleared, and a meter rests between them.
 READINGS_PER_ALERT, MOST_FAULT_SHARE = 5, 0.5
-SNAPSHOT_WARM_STEPS, SNAPSHOT_SECONDS, SNAPSHOT_FAULT_SHARE = 4, 25, 0.004
+SNAPSHOT_WARM_STEPS, SNAPSHOT_SECONDS, SNAPSHOT_FAULT_SHARE = 3, 25, 0.005
 
 Alerts = list[dict[str, Any]]
 
@@ -105,24 +105,22 @@ def latency(names: list[str], meters: int, rates: list[int], seed: int) -> None:
 
 
 def snapshots(meters: int, rate: int, seed: int) -> None:
+    """Two workers in turn, on the same readings."""
     print(f"\n{meters:,} meters, {rate:,} readings a second. Milliseconds from reading to alert.\n")
     print("| Snapshots | Shards that took any | Alerts | p50 | p99 |\n|---|--:|--:|--:|--:|")
-    steps = SNAPSHOT_WARM_STEPS + ceil(2 * rate * (SETTLING_SECONDS + SNAPSHOT_SECONDS) / meters)
-    with ExitStack() as stack:
-        run = Ours(stack, Script(meters, steps, seed, SNAPSHOT_FAULT_SHARE))
-        run.cost(SNAPSHOT_WARM_STEPS)
-        turns = []
-        for title in "With", "Without":
+    steps = SNAPSHOT_WARM_STEPS + ceil(rate * (SETTLING_SECONDS + SNAPSHOT_SECONDS) / meters)
+    script = Script(meters, steps, seed, SNAPSHOT_FAULT_SHARE)
+    for title in "With", "Without":
+        with ExitStack() as stack:
+            run = Ours(stack, script)
+            run.cost(SNAPSHOT_WARM_STEPS)
+            if title == "Without":
+                run.stop_snapshots()
             run.offer(rate, SETTLING_SECONDS)
-            before, readings = run.heads("snapshot"), run.offer(rate, SNAPSHOT_SECONDS)
-            turns.append((title, sum(map(ne, before, run.heads("snapshot"))), readings))
-            run.stop_snapshots()
-        alerts = run.alerts()
-        for title, shards, readings in turns:
-            print(
-                f"| {title} | {shards} | {percentiles(run.latencies(alerts, readings))} |",
-                flush=True,
-            )
+            before, offered = run.heads("snapshot"), run.offer(rate, SNAPSHOT_SECONDS)
+            shards = sum(map(ne, before, run.heads("snapshot")))
+            figures = percentiles(run.latencies(run.alerts(), offered))
+            print(f"| {title} | {shards} | {figures} |", flush=True)
 
 
 def main(options: argparse.Namespace) -> None:

@@ -59,7 +59,8 @@ def by_meter(records: list[KafkaSourceMessage]) -> list[tuple[str, KafkaSourceMe
 def run(flow: Dataflow, alerts: Stream[job.Message]) -> None:
     records = op.map("address", alerts, lambda message: KafkaSinkMessage(*message))
     op.output("alerts", records, KafkaSink([job.KAFKA], job.ALERTS_TOPIC, job.PRODUCER))
-    init_db_dir(job.FOLDER, 1)
+    if not any(job.FOLDER.glob("*.sqlite3")):
+        init_db_dir(job.FOLDER, 1)
     tune_memory_for_batches()
     epoch = timedelta(seconds=job.SNAPSHOT_SECONDS)
     cli_main(flow, epoch_interval=epoch, recovery_config=RecoveryConfig(job.FOLDER))
