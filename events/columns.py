@@ -135,19 +135,20 @@ def to_events(model: type[AnyEvent], table: pa.Table) -> list[AnyEvent]:
 def suspect_rows(model: type[Event], table: pa.Table) -> np.ndarray:
     """Mark every row that the model might refuse; exactly those, if it is `checked_by_column`."""
     suspect = np.full(table.num_rows, not checked_by_column(model))
-    if not checked_by_column(model):
+    if not (checked_by_column(model) and table.num_rows):
         return suspect
     for name in model.model_fields.keys() - measurements(model).keys():
-        column = table[name]
+        column = contiguous(table[name])
+        if column.null_count:
+            suspect |= column.is_null().to_numpy(zero_copy_only=False)
         if column.type == TIMESTAMP:
-            size = column.cast(pa.int64())
+            sizes = np.frombuffer(column.buffers()[1], np.int64, len(column), 8 * column.offset)
             low, high = to_microseconds(EARLIEST_TIME), to_microseconds(LATEST_TIME) - 1
         else:
-            size, low, high = pc.binary_length(column), 1, MAX_ID_LENGTH
-            if (pc.max(size).as_py() or 0) > high:
-                size = pc.utf8_length(column)
-        sizes = size.to_numpy()
-        suspect |= ~((sizes >= low) & (sizes <= high))
+            sizes, low, high = np.diff(text_buffers(column)[0]), 1, MAX_ID_LENGTH
+            if sizes.max() > high:
+                sizes = pc.utf8_length(column).fill_null(0).to_numpy()
+        suspect |= (sizes < low) | (sizes > high)
     return suspect
 
 

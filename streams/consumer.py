@@ -76,7 +76,7 @@ class PacedConsumer(AIOKafkaConsumer):
         return self._plan_freely(assignment)
 
     def _send(self, node: int, request: Any, group: Any = None) -> Any:
-        """A connection answers in order, so other questions must not queue behind a fetch."""
+        """A connection answers in order, so fetches get one on which nothing else waits."""
         fetching = isinstance(request, FetchRequest)
-        group = ConnectionGroup.DEFAULT if fetching else ConnectionGroup.COORDINATION
+        group = ConnectionGroup.COORDINATION if fetching else ConnectionGroup.DEFAULT
         return self._send_freely(node, request, group=group)

@@ -43,6 +43,7 @@ class Rounds:
             store,
             settings.reorder_wait,
         )
+        self._sharded = layout.job.sharded
         self._pulse: Tick | None = None
         self._ripe_tick: Tick | None = None
         self._ticks_owed, self._pulse_is_stale = 0, True
@@ -57,8 +58,9 @@ class Rounds:
         if stale and (pulse := self._shard.processor.pulse()) and pulse != self._pulse:
             await self._store.share_pulse(pulse)
             self._pulse = pulse
-        pulses = [shard.pulse for shard in await self._store.survey() if shard.pulse]
-        newest = Tick(*max(pulses)) if pulses else None
+        shards = await self._store.survey() if self._sharded else ()
+        pulses = [each for each in (*(shard.pulse for shard in shards), self._pulse) if each]
+        newest = Tick(*max(map(tuple, pulses))) if pulses else None
         await asyncio.sleep(self._wait)
         if not (self._shard.holding or newest != self._ripe_tick or self._ticks_owed):
             return Round()

@@ -165,6 +165,7 @@ class Registry:
 
     _changes: np.ndarray
     _count: int
+    _dumped: bytes
 
     def __init__(self) -> None:
         self._hold(np.zeros(1, CHANGE), [None])

@@ -24,7 +24,7 @@ from gridwarden.streams.store.history_shelves import SHELVES, Document, Shelf
 from gridwarden.streams.store.shards import FencedError
 from gridwarden.streams.topics import Topics
 
-_KAFKA_SECONDS, _TOPICS_SECONDS, _IDLE_SECONDS, _BATCH_SECONDS = 10, 10, 1, 0.25
+_KAFKA_SECONDS, _TOPICS_SECONDS, _IDLE_SECONDS, _BATCH_SECONDS = 10, 10, 1, 0.5
 
 
 async def archive(settings: Settings, redis: Redis) -> None:
