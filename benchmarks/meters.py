@@ -10,7 +10,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from pathlib import Path
@@ -20,16 +20,21 @@ import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 from confluent_kafka import Producer
+from confluent_kafka.admin import AdminClient
 from redis import Redis
 
 from benchmarks import floor
 from gridwarden.cli.stack import local_redis, local_worker, mock_kafka
 from gridwarden.streams import Client
+from gridwarden.streams.cluster import Cluster
 from gridwarden.streams.codecs.arrow_records import KEYED, write_table
 from gridwarden.streams.partitioning import partitions_of
+from gridwarden.streams.settings import Settings
+from gridwarden.streams.store.connection import shard_tag
 from gridwarden.training.meters.traffic import Utility
 
 PARTS = "forms", "bad", "storm", "learning", "idle"
+REAL_KAFKA = os.environ.get("GRIDWARDEN_TEST_KAFKA")
 PARTITIONS = 4
 FAULT_SHARE, STORM_SHARE = 0.001, 0.2
 ROWS_PER_ARROW_RECORD = 1000
@@ -46,6 +51,7 @@ LEAST_STEPS, WARMING_STEPS = 20, 8
 # Workers that are compared take turns, so that the machine's other work weighs on them alike.
 TURNS = 3
 STORM_READINGS = 1_000_000
+MOST_UNGROUPED = 3_000
 IDLE_SECONDS = 20
 Burst = list[tuple[list[bytes], list[bytes]]]
 """Each partition's keys and values."""
@@ -93,24 +99,36 @@ class Case:
     fault_share: float = FAULT_SHARE
     bad_share: float = 0
     learning: bool = True
+    streams: str = ""
 
 
 CLEAN = Case()
 
 
+def delete_topics(kafka: str, prefix: str) -> None:
+    admin = AdminClient({"bootstrap.servers": kafka, "log_level": 0})
+    ours = [name for name in admin.list_topics(timeout=30).topics if prefix in name]
+    for deleted in admin.delete_topics(ours).values() if ours else ():
+        deleted.result()
+
+
 class Bench:
     def __init__(self, stack: ExitStack, meters: int, seed: int, case: Case = CLEAN) -> None:
-        kafka = os.environ.get("GRIDWARDEN_TEST_KAFKA") or stack.enter_context(mock_kafka())
+        kafka = REAL_KAFKA or stack.enter_context(mock_kafka())
         self.kafka = kafka
         redis_url, self._prefix = stack.enter_context(local_redis()), f"bench{secrets.token_hex(3)}"
+        if REAL_KAFKA:
+            stack.callback(delete_topics, kafka, self._prefix)
         settings = {"kafka": kafka, "redis": redis_url, "prefix": self._prefix}
         settings |= {"partitions": PARTITIONS, "log_level": "warning", "timeout": 120}
+        settings |= {"streams": case.streams}
         self._redis, self._topic = Redis.from_url(redis_url), f"{self._prefix}.readings"
         self.worker = stack.enter_context(
             local_worker(settings | {"learning": {"enabled": case.learning}})
         )
         self._feed, self._bad_share = Feed(meters, seed, case.fault_share), case.bad_share
-        self._rng = np.random.default_rng(seed)
+        self._rng, self._stormy = np.random.default_rng(seed), case.fault_share > FAULT_SHARE
+        self._cluster = Cluster(Settings(kafka=kafka))
         with Client(**settings) as client:
             client.publish("readings", [])
             client.publish("topology", self._feed.utility.registry())
@@ -183,11 +201,21 @@ class Bench:
         self._sent += count
 
     def _wait_for(self, readings: int, ends: dict[int, int]) -> None:
-        while (self._floor.pid and self._decoded.value < readings) or any(
-            offset < ends[shard] for shard, offset in self._committed().items()
+        while (
+            (self._floor.pid and self._decoded.value < readings)
+            or any(offset < ends[shard] for shard, offset in self._committed().items())
+            or self._ungrouped_alerts() > MOST_UNGROUPED
         ):
             assert self.worker.poll() is None, "the worker stopped"
             time.sleep(0.005)
+
+    def _ungrouped_alerts(self) -> int:
+        """A storm's must be waited for, or the mock broker would drop them."""
+        topic = f"{self._prefix}.alerts.meter"
+        if not (self._stormy and (read := self._offsets("incidents", 0))):
+            return 0
+        ends = self._cluster.ends({topic: PARTITIONS}, 10)
+        return sum(end.offset - read[f"{topic}/{end.partition}"] for end in ends)
 
     def _wait_for_quiet(self) -> None:
         """Alerts are still to be grouped and stored, and samples filed. That counts too."""
@@ -197,12 +225,14 @@ class Bench:
             time.sleep(QUIET_SECONDS)
 
     def _committed(self) -> dict[int, int]:
-        heads = [f"{{{self._prefix}:meters:{shard}}}:head" for shard in range(PARTITIONS)]
-        stored = [json.loads(self._redis.hget(head, "progress") or "{}") for head in heads]
         return {
-            shard: progress.get("offsets", {}).get(f"{self._topic}/{shard}", 0)
-            for shard, progress in enumerate(stored)
+            shard: self._offsets("meters", shard).get(f"{self._topic}/{shard}", 0)
+            for shard in range(PARTITIONS)
         }
+
+    def _offsets(self, job: str, shard: int) -> dict[str, int]:
+        progress = self._redis.hget(f"{shard_tag(self._prefix, job, shard)}:head", "progress")
+        return json.loads(progress)["offsets"] if progress else {}
 
     def _cpu_seconds(self) -> np.ndarray:
         def spent(process: psutil.Process) -> float:
@@ -228,12 +258,12 @@ def compare(title: str, meters: int, seed: int, readings: dict[str, float], *cas
             )
 
 
-def by_form(sizes: list[int], forms: list[str], scale: float, seed: int) -> None:
+def by_form(sizes: list[int], forms: list[str], scale: float, seed: int, clean: Case) -> None:
     print("| Meters | Form | Worker | Floor | Worker / floor | JSON / form | Redis | Peak MB |")
     print("|--:|---|--:|--:|--:|--:|--:|--:|")
     for meters in sizes:
         with ExitStack() as stack:
-            bench, costs = Bench(stack, meters, seed), {}
+            bench, costs = Bench(stack, meters, seed, clean), {}
             bench.cost("Arrow", WARMING_STEPS * meters)
             # What forwarding adds does not depend on the number of meters.
             for form in [f for f in forms if meters == sizes[0] or f not in (FORWARDED, MIXED)]:
@@ -247,24 +277,24 @@ def by_form(sizes: list[int], forms: list[str], scale: float, seed: int) -> None
                 )
 
 
-def main(parts: list[str], sizes: list[int], forms: list[str], scale: float) -> None:
-    seed = secrets.randbits(32)
+def main(parts: list[str], sizes: list[int], forms: list[str], scale: float, streams: str) -> None:
+    seed, clean = secrets.randbits(32), Case(streams=streams)
     print(f"Seed {seed}. CPU in microseconds for each reading.\n")
     if "forms" in parts:
-        by_form(sizes, forms, scale, seed)
+        by_form(sizes, forms, scale, seed, clean)
     plain_forms = [form for form in forms if form not in (FORWARDED, MIXED)]
     usual = {form: scale * LEAST_READINGS[form] for form in plain_forms}
     if "bad" in parts:
-        bad = Case(bad_share=BAD_SHARE)
-        compare("bad records", sizes[0], seed, {"JSON": scale * LEAST_READINGS["JSON"]}, CLEAN, bad)
+        bad = replace(clean, bad_share=BAD_SHARE)
+        compare("bad records", sizes[0], seed, {"JSON": scale * LEAST_READINGS["JSON"]}, clean, bad)
     if "storm" in parts:
         readings = dict.fromkeys(plain_forms, scale * STORM_READINGS)
-        compare("a storm", sizes[0], seed, readings, CLEAN, Case(STORM_SHARE))
+        compare("a storm", sizes[0], seed, readings, clean, replace(clean, fault_share=STORM_SHARE))
     if "learning" in parts:
-        compare("learning", sizes[0], seed, usual, Case(learning=False), CLEAN)
+        compare("learning", sizes[0], seed, usual, replace(clean, learning=False), clean)
     if "idle" in parts:
         with ExitStack() as stack:
-            bench = Bench(stack, sizes[0], seed)
+            bench = Bench(stack, sizes[0], seed, clean)
             bench.cost("JSON", WARMING_STEPS * sizes[0])
             worker, _, redis = bench.idle_shares()
         print(f"\nIdle, the worker takes {worker:.1%} of a core, and Redis {redis:.1%}.")
@@ -276,5 +306,6 @@ if __name__ == "__main__":
     parser.add_argument("--meters", type=int, nargs="+", default=[2_000, 1_000_000])
     parser.add_argument("--forms", nargs="+", choices=list(BURSTS), default=list(BURSTS))
     parser.add_argument("--scale", type=float, default=1, help="of the number of readings")
-    arguments = parser.parse_args()
-    main(arguments.parts, arguments.meters, arguments.forms, arguments.scale)
+    parser.add_argument("--streams", default="", help="`readings` for the meter job alone")
+    asked = parser.parse_args()
+    main(asked.parts, asked.meters, asked.forms, asked.scale, asked.streams)

@@ -19,7 +19,7 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 from redis import Redis
 
-from benchmarks.meters import FAULT_SHARE, ROWS_PER_ARROW_RECORD
+from benchmarks.meters import FAULT_SHARE, ROWS_PER_ARROW_RECORD, delete_topics
 from gridwarden.cli.stack import local_redis, local_worker
 from gridwarden.streams import Client
 from gridwarden.streams.codecs.arrow_records import KEYED, write_table
@@ -115,7 +115,7 @@ class Rig:
     def __init__(self, stack: ExitStack, kafka: str, meters: int, seed: int) -> None:
         self._stack, self.prefix, self.meters = stack, f"bench{secrets.token_hex(3)}", meters
         self._admin, topic = AdminClient({"bootstrap.servers": kafka}), f"{self.prefix}.readings"
-        stack.callback(self._delete_topics)
+        stack.callback(delete_topics, kafka, self.prefix)
         url = stack.enter_context(local_redis())
         self.redis = Redis.from_url(url)
         self._settings = {"kafka": kafka, "redis": url, "prefix": self.prefix, "timeout": 120}
@@ -185,9 +185,3 @@ class Rig:
 
     def redis_megabytes(self) -> float:
         return float(self.redis.info("memory")["used_memory"]) / 1e6
-
-    def _delete_topics(self) -> None:
-        topics = self._admin.list_topics(timeout=30).topics
-        ours = [name for name in topics if name.startswith(f"{self.prefix}.")]
-        for deleted in self._admin.delete_topics(ours).values():
-            deleted.result()
