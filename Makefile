@@ -26,7 +26,7 @@ lint: $(INSTALLED)-dev ## Check style, types and the direction of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(INSTALLED)-bench $(KERNELS) ## Measure speed and memory beside the floor and the peers
+bench: $(INSTALLED)-bench $(KERNELS) build/peers/installed ## Measure speed and memory beside the floor and the peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 pins: ## Rewrite constraints.txt with the newest versions that work together
@@ -47,6 +47,13 @@ $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
 
 $(INSTALLED)-%: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[$*]'
+	@touch $@
+
+# Quix Streams needs other versions of two libraries, so the peers get an environment of their own.
+build/peers/installed: benchmarks/peers/requirements.txt pyproject.toml constraints.txt
+	$(PYTHON) -m venv --clear build/peers
+	grep -vE '^(confluent-kafka|pydantic)' constraints.txt > build/peers/constraints.txt
+	build/peers/bin/pip install --quiet -c build/peers/constraints.txt -r $< -e .
 	@touch $@
 
 # numba's cache misses a change to a constant or function that a kernel takes from another file.

@@ -13,13 +13,12 @@ from typing import Any
 
 import numpy as np
 from confluent_kafka import Consumer, TopicPartition
-from confluent_kafka.admin import AdminClient
 from redis import Redis
 
 from benchmarks.console import Site
 from benchmarks.interfaces.costs import GRIDWARDEN, Cost, cpu_seconds, run
 from benchmarks.interfaces.inputs import START, STEP, Files, events, labels
-from benchmarks.meters import FAULT_SHARE, PARTITIONS
+from benchmarks.meters import FAULT_SHARE, PARTITIONS, delete_topics
 from benchmarks.streams import REGIONS
 from gridwarden.cli.stack import local_worker, running
 from gridwarden.streams import Client
@@ -63,7 +62,7 @@ class Desk:
         """On a real broker, its topics are deleted afterwards."""
         prefix = f"bench{secrets.token_hex(3)}"
         if "GRIDWARDEN_TEST_KAFKA" in os.environ:
-            stack.callback(_delete_topics, self.kafka, prefix)
+            stack.callback(delete_topics, self.kafka, prefix)
         return Site(stack, self.kafka, prefix)
 
     @cached_property
@@ -84,13 +83,6 @@ class Desk:
     @cached_property
     def client(self) -> Client:
         return self.stack.enter_context(Client(**self.inlet.settings))
-
-
-def _delete_topics(kafka: str, prefix: str) -> None:
-    admin = AdminClient({"bootstrap.servers": kafka, "log_level": 0})
-    ours = [name for name in admin.list_topics(timeout=30).topics if name.startswith(f"{prefix}.")]
-    for deleted in admin.delete_topics(ours).values() if ours else ():
-        deleted.result()
 
 
 class Deployment:

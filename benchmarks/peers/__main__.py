@@ -12,13 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.peers.rig import PEERS_PYTHON, REAL_KAFKA, Ours, Peer, Run, Script
+from benchmarks.meters import REAL_KAFKA
+from benchmarks.peers.rig import PEERS_PYTHON, Ours, Peer, Run, Script
+from gridwarden.training.meters.traffic import HEALTHY_STEPS
 
 PARTS = "cpu", "latency", "snapshots"
-OURS = "gridwarden"
+OURS, OUR_JOB = "gridwarden", "gridwarden_meters"
 # For each, its title and how many readings take it through a few of its snapshots.
 PROCESSORS = {
-    OURS: ("Gridwarden, with Redis", 2_000_000),
+    OURS: ("Gridwarden, every job", 2_000_000),
+    OUR_JOB: ("Gridwarden, the meter job", 2_000_000),
     "bytewax_columns": ("Bytewax, our processor for each partition", 2_000_000),
     "bytewax": ("Bytewax, state for each meter", 1_000_000),
     "quix": ("Quix Streams", 600_000),
@@ -26,21 +29,22 @@ PROCESSORS = {
 }
 FAULT_SHARE = 0.01
 WARM_READINGS = 24_000
-LEAST_STEPS = 4  # the simulated faults begin at the fourth
+LEAST_STEPS = 4
 SETTLING_SECONDS, LATENCY_SECONDS, LATENCY_ALERTS = 3, 10, 1500
 # A fault lasts eight readings, most are raised and cleared, and a meter rests between them.
 READINGS_PER_ALERT, MOST_FAULT_SHARE = 5, 0.5
-SNAPSHOT_WARM_STEPS, SNAPSHOT_SECONDS, SNAPSHOT_FAULT_SHARE = 3, 25, 0.005
+SNAPSHOT_SECONDS, SNAPSHOT_FAULT_SHARE = 45, 0.005
 
 Alerts = list[dict[str, Any]]
 
 
 def warm_steps(meters: int) -> int:
-    return ceil(WARM_READINGS / meters)
+    return max(ceil(WARM_READINGS / meters), HEALTHY_STEPS)
 
 
 def start(stack: ExitStack, script: Script, name: str) -> Run:
-    run = Ours(stack, script) if name == OURS else Peer(stack, script, name)
+    streams = {OURS: "", OUR_JOB: "readings"}
+    run = Ours(stack, script, streams[name]) if name in streams else Peer(stack, script, name)
     run.cost(warm_steps(script.meters))
     return run
 
@@ -108,12 +112,12 @@ def snapshots(meters: int, rate: int, seed: int) -> None:
     """Two workers in turn, on the same readings."""
     print(f"\n{meters:,} meters, {rate:,} readings a second. Milliseconds from reading to alert.\n")
     print("| Snapshots | Shards that took any | Alerts | p50 | p99 |\n|---|--:|--:|--:|--:|")
-    steps = SNAPSHOT_WARM_STEPS + ceil(rate * (SETTLING_SECONDS + SNAPSHOT_SECONDS) / meters)
+    steps = HEALTHY_STEPS + ceil(rate * (SETTLING_SECONDS + SNAPSHOT_SECONDS) / meters)
     script = Script(meters, steps, seed, SNAPSHOT_FAULT_SHARE)
     for title in "With", "Without":
         with ExitStack() as stack:
             run = Ours(stack, script)
-            run.cost(SNAPSHOT_WARM_STEPS)
+            run.cost(HEALTHY_STEPS)
             if title == "Without":
                 run.stop_snapshots()
             run.offer(rate, SETTLING_SECONDS)
@@ -124,7 +128,7 @@ def snapshots(meters: int, rate: int, seed: int) -> None:
 
 
 def main(options: argparse.Namespace) -> None:
-    names, parts, seed = [OURS, *options.peers], set(options.parts), secrets.randbits(32)
+    names, parts, seed = [OURS, OUR_JOB, *options.peers], set(options.parts), secrets.randbits(32)
     if options.peers and parts - {"snapshots"} and not PEERS_PYTHON.exists():
         sys.exit(f"{PEERS_PYTHON} is missing; `make bench` installs the peers there.")
     quick = [name for name in names if name != "faust"]  # it would take minutes, or fall behind
@@ -139,22 +143,22 @@ def main(options: argparse.Namespace) -> None:
         )
         return
     if "latency" in parts:
-        latency(quick, options.meters[0], options.rates, seed)
+        for meters in options.meters:
+            rates = options.rates if meters == options.meters[0] else options.rates[-1:]
+            latency(quick, meters, rates, seed)
     if "snapshots" in parts:
         snapshots(options.fleet, options.rate, seed)
 
 
 if __name__ == "__main__":
-    peers = [name for name in PROCESSORS if name != OURS]
+    peers = [name for name in PROCESSORS if name not in (OURS, OUR_JOB)]
     parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
-    parser.add_argument(
-        "--meters", type=int, nargs="+", default=[2_000, 100_000], help="latency takes the first"
-    )
+    parser.add_argument("--meters", type=int, nargs="+", default=[2_000, 100_000])
     parser.add_argument("--scale", type=float, default=1, help="of the number of readings for cpu")
     parser.add_argument("--rates", type=int, nargs="+", default=[1_000, 30_000], help="for latency")
     parser.add_argument("--fleet", type=int, default=1_000_000, help="meters for snapshots")
-    parser.add_argument("--rate", type=int, default=150_000, help="readings a second for snapshots")
+    parser.add_argument("--rate", type=int, default=200_000, help="readings a second for snapshots")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it clears up
     main(parser.parse_args())

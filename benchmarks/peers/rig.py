@@ -23,13 +23,12 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 from redis import Redis
 
-from benchmarks.meters import PARTITIONS, Feed, json_values
+from benchmarks.meters import PARTITIONS, REAL_KAFKA, Feed, delete_topics, json_values
 from benchmarks.operations_rig import cpu_seconds
 from gridwarden.cli.stack import local_redis, mock_kafka, running
 from gridwarden.streams import Client
 from gridwarden.streams.store.connection import shard_tag
 
-REAL_KAFKA = os.environ.get("GRIDWARDEN_TEST_KAFKA")
 PEERS_PYTHON = Path(__file__).parents[2] / "build/peers/bin/python"
 # The feed stays far enough ahead that no processor idles, and within what the mock broker holds.
 _BURST, _AHEAD = 20_000, 60_000
@@ -68,7 +67,7 @@ class Run:
         client = {"bootstrap.servers": self._kafka, "socket.nagle.disable": True, "log_level": 0}
         self._admin = AdminClient(client)
         if REAL_KAFKA:
-            stack.callback(self._delete_topics)
+            stack.callback(delete_topics, self._kafka, self._prefix)
         self._create_topics(self._topic, alerts)
 
         feeding = client | {"partitioner": "murmur2_random", "enable.idempotence": True}
@@ -132,7 +131,7 @@ class Run:
 
     def _start(self, stack: ExitStack, python: str, name: str, *arguments: str, **env: str) -> None:
         command = [python, "-m", f"benchmarks.peers.on_{name}", *arguments]
-        environment = os.environ | {"OMP_NUM_THREADS": "1"} | env
+        environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"} | env
         self._process = stack.enter_context(running(command, env=environment, stdout=DEVNULL))
 
     def _send(self, producer: Producer, count: int) -> None:
@@ -174,11 +173,6 @@ class Run:
             for name in names:
                 self._admin.list_topics(name)  # the mock makes a topic when it is asked about
 
-    def _delete_topics(self) -> None:
-        own = [name for name in self._admin.list_topics(timeout=30).topics if self._prefix in name]
-        for deleted in self._admin.delete_topics(own).values():
-            deleted.result()
-
 
 class Peer(Run):
     def __init__(self, stack: ExitStack, script: Script, name: str) -> None:
@@ -200,15 +194,15 @@ class Peer(Run):
 
 
 class Ours(Run):
-    """A worker with all of its jobs, at the default settings, and its Redis."""
+    """A worker at the default settings, with all of its jobs or those of `streams`, and Redis."""
 
-    def __init__(self, stack: ExitStack, script: Script) -> None:
+    def __init__(self, stack: ExitStack, script: Script, streams: str = "") -> None:
         super().__init__(stack, script)
         url = stack.enter_context(local_redis())
         self._redis = Redis.from_url(url)
         self._servers = [self._redis.info("server")["process_id"]]
         settings = {"kafka": self._kafka, "redis": url, "prefix": self._prefix, "timeout": 120}
-        settings |= {"partitions": PARTITIONS, "log_level": "warning"}
+        settings |= {"partitions": PARTITIONS, "log_level": "warning", "streams": streams}
         variables = {f"GRIDWARDEN_{name.upper()}": str(value) for name, value in settings.items()}
         self._start(stack, sys.executable, "gridwarden", **variables)
         with Client(**settings) as client:
