@@ -1,5 +1,7 @@
 """Bring the cases whose time has come before the operator."""
 
+from operator import attrgetter
+
 from gridwarden.agents.incidents import lifecycle
 from gridwarden.agents.incidents.cases import (
     LEAST_TRANSFORMERS,
@@ -171,12 +173,14 @@ class Review:
     def _explain(self, due: list[Case], everything: bool) -> list[Case]:
         """Find causes and steps, and let outages stand for the faults that caused them."""
         outages: dict[str, list[Case]] = {}
-        faults, changed, numbers = [], [], {case.number for case in due}
-        for case in sorted((c for c in self._docket if c.kinds), key=lambda each: each.number):
-            if self._is_outage(case):
-                outages.setdefault(case.place.region, []).append(case)
-            elif case.family == "fault" and not case.overflow:
-                faults.append(case)
+        changed, numbers = [], {case.number for case in due}
+        by_number, cases = attrgetter("number"), [case for case in self._docket if case.kinds]
+        faults = sorted((c for c in cases if c.family == "fault" and not c.overflow), key=by_number)
+        if not everything:
+            regions = {case.place.region for case in due} | {each.subjects[0] for each in faults}
+            cases = [case for case in cases if case.place.region in regions]
+        for case in sorted(filter(self._is_outage, cases), key=by_number):
+            outages.setdefault(case.place.region, []).append(case)
         for own in outages.values():
             for case in own:
                 before = case.cause, case.switching
