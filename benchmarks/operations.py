@@ -224,7 +224,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--meters", type=int, default=1_000_000)
-    parser.add_argument("--rate", type=int, default=122_000, help="half of the peak, in JSON")
+    parser.add_argument("--rate", type=int, default=210_000, help="half of the peak, in JSON")
     parser.add_argument("--forms", nargs="+", choices=FORMS, default=FORMS, help="of the overload")
     parser.add_argument("--minutes", type=float, default=30, help="of the soak")
     arguments = parser.parse_args()

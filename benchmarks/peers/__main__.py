@@ -159,6 +159,6 @@ if __name__ == "__main__":
     parser.add_argument("--scale", type=float, default=1, help="of the number of readings for cpu")
     parser.add_argument("--rates", type=int, nargs="+", default=[1_000, 30_000], help="for latency")
     parser.add_argument("--fleet", type=int, default=1_000_000, help="meters for snapshots")
-    parser.add_argument("--rate", type=int, default=200_000, help="readings a second for snapshots")
+    parser.add_argument("--rate", type=int, default=210_000, help="readings a second for snapshots")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it clears up
     main(parser.parse_args())
