@@ -29,7 +29,7 @@ from gridwarden.events.columns import (
 from gridwarden.streams.codecs import Unopened
 
 # The model refuses 200 levels of nesting and 4,300 digits even in a field that it does not know.
-_MOST_BRACKETS, _MOST_BYTES = 150, 4_000
+_MOST_BRACKETS, _MOST_BYTES = 190, 4_000
 _TOO_SHORT_TO_NEST = 2 * _MOST_BRACKETS
 # Leap days are left to the model.
 _DAY = r"(0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
@@ -57,7 +57,7 @@ def _is_tame(value: bytes) -> bool:
     return (
         len(value) <= _MOST_BYTES
         and value.count(b"{") + value.count(b"[") <= _MOST_BRACKETS
-        and value.decode(errors="ignore").encode() == value
+        and (value.isascii() or value.decode(errors="ignore").encode() == value)
     )
 
 
