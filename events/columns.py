@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cache
+from operator import attrgetter
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
 
@@ -96,7 +97,7 @@ def checked_by_column(model: type[Event]) -> bool:
 def to_table(model: type[Event], events: Sequence[Event]) -> pa.Table:
     schema, columns = arrow_schema(model), []
     for field in schema:
-        values = [getattr(event, field.name) for event in events]
+        values = list(map(attrgetter(field.name), events))
         if field.metadata == _AS_JSON:
             values = [None if value is None else to_json(value) for value in values]
         columns.append(pa.array(values, field.type))

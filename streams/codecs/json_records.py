@@ -39,6 +39,7 @@ _ZONED_TIME = re.compile(
 )
 # Arrow matches faster than Python, but compiles the pattern anew for each call.
 _FEW_TIMES = 200
+# Turned into columns at a time, so that their objects stay in the cache and start no collection.
 _ROWS_IN_CACHE = 1000
 
 
@@ -115,8 +116,12 @@ def _read_together(model: type[Event], values: Sequence[bytes]) -> tuple[pa.Tabl
 def read_singly(
     model: type[Event], values: Sequence[bytes], positions: Sequence[int], max_bytes: int
 ) -> tuple[pa.Table, np.ndarray, list[Rejection]]:
-    events, accepted, rejections = [], [], []
+    tables, accepted, rejections = [], [], []
+    events: list[Event] = []
     for position in positions:
+        if len(events) == _ROWS_IN_CACHE:
+            tables.append(to_table(model, events))
+            events = []
         value = values[position]
         if isinstance(value, Unopened):
             rejections.append(Rejection(position, "too_large", value.why))
@@ -130,7 +135,8 @@ def read_singly(
             accepted.append(position)
         except ValidationError as error:
             rejections.append(Rejection(position, "malformed", describe(error)))
-    return to_table(model, events), np.array(accepted, np.intp), rejections
+    table = pa.concat_tables([*tables, to_table(model, events)]).combine_chunks()
+    return table, np.array(accepted, np.intp), rejections
 
 
 def read(
