@@ -1,6 +1,6 @@
 """Events whose order Kafka did not keep, waiting for those that may precede them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ from gridwarden.streams.codecs.origins import PARTITION, POSITION, SENT, TOPIC
 from gridwarden.streams.topics import STREAMS
 
 EVERYTHING = 2**62
-_ARRIVED = "_arrived"
+_ARRIVED, _KEYED = "_arrived", "_keyed"
 _STATE = "held:"
 
 
@@ -43,7 +43,10 @@ class Holding:
                 found.setdefault(f"{topic}/{partition}", []).append(position)
         return found
 
-    def add(self, stream: str, traced: pa.Table) -> None:
+    def add(self, stream: str, traced: pa.Table, keyed: np.ndarray | None = None) -> None:
+        """`keyed` marks those that are held only until a regrouping ends."""
+        marks = np.zeros(traced.num_rows, bool) if keyed is None else keyed
+        traced = traced.append_column(_KEYED, pa.array(marks, pa.bool_()))
         arrived = pa.array(np.arange(self.arrivals, self.arrivals + traced.num_rows))
         self.arrivals += traced.num_rows
         self._held.setdefault(stream, []).append(traced.append_column(_ARRIVED, arrived))
@@ -51,16 +54,22 @@ class Holding:
 
     def release(self, arrived_before: int, sent_before: int) -> dict[str, pa.Table]:
         """The events that have waited long enough and any that precede them, by event time."""
+        return self._release(
+            lambda held: (
+                (held[_ARRIVED].to_numpy() < arrived_before) & (held[SENT].to_numpy() < sent_before)
+            )
+        )
+
+    def release_keyed(self) -> dict[str, pa.Table]:
+        """Their successors will not be held. Other events may still await their forerunners."""
+        return self._release(lambda held: held[_KEYED].to_numpy())
+
+    def _release(self, is_due: Callable[[pa.Table], np.ndarray]) -> dict[str, pa.Table]:
         tables = {
             stream: pa.concat_tables(parts).combine_chunks() for stream, parts in self._held.items()
         }
         times = {stream: microseconds(table["time"]) for stream, table in tables.items()}
-        due_times = {
-            stream: times[stream]
-            * (table[_ARRIVED].to_numpy() < arrived_before)
-            * (table[SENT].to_numpy() < sent_before)
-            for stream, table in tables.items()
-        }
+        due_times = {stream: times[stream] * is_due(table) for stream, table in tables.items()}
         if self._by_subject and tables:
             reached = _reached_by_subject(tables, due_times)
         else:
@@ -73,7 +82,7 @@ class Holding:
                 self._held[stream] = [table.filter(~due)]
             rows = np.flatnonzero(due)
             order = np.lexsort((table[SENT].to_numpy()[rows], times[stream][rows]))
-            released[stream] = table.drop_columns(_ARRIVED).take(rows[order])
+            released[stream] = table.drop_columns([_ARRIVED, _KEYED]).take(rows[order])
             self._count -= released[stream].num_rows
         return released
 

@@ -273,7 +273,7 @@ class Runner:
     def _steps(self, due: Round) -> list[Step]:
         regrouped = due.caught_up and time.monotonic() - self._started > self._regroup_seconds
         regroup = [False] if regrouped and self._shard.notes.regrouping else None
-        steps = [(RELEASE, None if regroup else due.release), (REGROUP, regroup), (TICK, due.tick)]
+        steps = [(RELEASE, due.release), (REGROUP, regroup), (TICK, due.tick)]
         return [[kind, *details] for kind, details in steps if details]
 
     def _other_steps(self) -> list[Step]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from gridwarden.agents.live import inbox, quarantine
-from gridwarden.agents.live.holding import EVERYTHING, Holding
+from gridwarden.agents.live.holding import Holding
 from gridwarden.agents.live.layout import Layout
 from gridwarden.agents.processor import Batch, Outcome, Processor, Tick
 from gridwarden.events.adoptions import MOST_HELD, Adoption
@@ -97,7 +97,7 @@ class Shard:
         """Hold even keyed events, while a subject's come from two partitions or two backlogs."""
         self.notes.regrouping = regrouping
         if not regrouping:
-            self.release(EVERYTHING, EVERYTHING)
+            self._process_traced(self.holding.release_keyed())
 
     def tick(self, now: int, unbroken_since: int) -> None:
         self._call(lambda: self.processor.tick(Tick(now, unbroken_since)))
@@ -180,7 +180,7 @@ class Shard:
         for shard in () if at_once.all() else np.unique(shards[~at_once]).tolist():
             rows = np.flatnonzero(~at_once & (shards == shard))
             if shard == self._number:
-                self.holding.add(stream.name, decoded.traced(rows))
+                self.holding.add(stream.name, decoded.traced(rows), keyed[rows])
             else:
                 forwards = self.effects.forwards.setdefault(shard, [])
                 forwards += inbox.pack(decoded.traced(rows), keyed[rows])
@@ -199,8 +199,8 @@ class Shard:
             self.effects.forwarded_events += len(new)
             traced = traced.drop_columns(inbox.KEYED)
             at_once = new & keyed & (not self.notes.regrouping)
-            if (new & ~at_once).any():
-                self.holding.add(stream, traced.filter(new & ~at_once))
+            if (held := new & ~at_once).any():
+                self.holding.add(stream, traced.filter(held), keyed[held])
             if at_once.any():
                 in_order.append((stream, traced if at_once.all() else traced.filter(at_once)))
         for stream, parts in groupby(in_order, itemgetter(0)):
