@@ -17,7 +17,7 @@ import pyarrow as pa
 GRIDWARDEN = sys.executable, "-P", "-m", "gridwarden.cli"
 FLAT, LINEAR = "flat", "linear"
 # For noise, sorting and colder caches. The next order of growth would take ten.
-_ROOM, _NOISE = 2, 0.2
+_ROOM, _FLAT_ROOM, _NOISE = 2, 1.5, 0.2
 _CALLING_SECONDS, _MOST_CALLS = 0.4, 500
 # A child's peak memory starts from its parent's, so a small process stands between.
 _LAUNCHER = """
@@ -55,7 +55,7 @@ def outgrows(sizes: Sequence[int], costs: Sequence[float], need: str, least: flo
     """The small size shows the fixed cost, which would hide the growth of the rest."""
     (few, *_, some, many), (small, *_, usual, large) = sizes, costs
     if need == FLAT:
-        return large > _ROOM * usual + least
+        return large > _FLAT_ROOM * usual + least
     each = max(usual - small, _NOISE * small, least) / (some - few)
     return large > usual + _ROOM * each * (many - some)
 
