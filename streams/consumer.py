@@ -7,6 +7,7 @@ for each shard. There is no option for any of this, which is why aiokafka's vers
 import asyncio
 import time
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
@@ -16,6 +17,7 @@ from aiokafka.protocol.fetch import FetchRequest
 # A broker answers as soon as it has records, so a long wait delays nothing but a seek. The mock
 # sits the wait out, which is why it grows only with the silence.
 _LEAST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS, _WAIT_PER_SILENCE = 0.02, 0.5, 0.25
+_LONGEST_WAIT_PER_INTERVAL = 3
 
 
 class PacedConsumer(AIOKafkaConsumer):
@@ -25,7 +27,10 @@ class PacedConsumer(AIOKafkaConsumer):
         super().__init__(**options)
         self._interval, self._heard, self._rests_until = interval, 0.0, 0.0
         self._waiter: asyncio.Future[None] | None = None
+        self._longest_wait = max(_LONGEST_WAIT_SECONDS, _LONGEST_WAIT_PER_INTERVAL * interval)
         self._woken = False
+        self.only: Sequence[TopicPartition] = ()
+        """If there are any, a fetch names just these, since each log that it names costs CPU."""
         self.states: dict[TopicPartition, Any] = {}
         """Each log's `position`, and its last stable offset `lso` as of the last fetch."""
 
@@ -69,10 +74,12 @@ class PacedConsumer(AIOKafkaConsumer):
         now = time.monotonic()
         if now < self._rests_until:
             return [], {}, self._rests_until - now, False, []
-        wait = min((now - self._heard) * _WAIT_PER_SILENCE, _LONGEST_WAIT_SECONDS)
+        wait = min((now - self._heard) * _WAIT_PER_SILENCE, self._longest_wait)
         self._fetcher._fetch_max_wait_ms = int(
             1000 * max(wait, self._interval, _LEAST_WAIT_SECONDS)
         )
+        if self.only:
+            assignment = SimpleNamespace(tps=self.only, state_value=assignment.state_value)
         return self._plan_freely(assignment)
 
     def _send(self, node: int, request: Any, group: Any = None) -> Any:

@@ -199,10 +199,12 @@ class Source:
         parts = {part.log: part for part in await self._poll(logs)}
         for _ in range(_MOST_POLLS):
             short = [log for log, part in parts.items() if self._lags(log) and _is_small(part)]
+            self._consumer.only = short
             if not (short and (more := await self._poll(short))):
                 break
             for log, _start, end, records in more:
                 parts[log] = Fetched(log, parts[log].start, end, parts[log].records + records)
+        self._consumer.only = ()
         return list(parts.values())
 
     async def _poll(self, logs: Sequence[Log]) -> list[Fetched]:

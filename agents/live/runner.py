@@ -46,7 +46,7 @@ from gridwarden.streams.topics import ADOPTIONS
 _MOST_HELD = 1_000_000
 # Producers learn of new partitions within five minutes, by default.
 _REGROUP_SECONDS = 330
-_CAREFUL_SECONDS = 30
+_CAREFUL_SECONDS, _FENCE_SECONDS = 30, 2.5
 _MANY_RECORDS = 2_000
 
 
@@ -106,6 +106,7 @@ class Runner:
         self._tally = Tally(ShardStatus(job=job.name, shard=number))
         self._progress, self._journal = Progress(), Journal({}, 0)
         self._shown: dict[Log, int] = {}
+        self._fence_checked = 0.0
         self._losses: list[Alert] = []
         self._started, self._regroup_seconds = time.monotonic(), _REGROUP_SECONDS
         self.serving, self.glimpse = False, self._shard.processor.glimpse
@@ -259,7 +260,9 @@ class Runner:
     async def _next_round(self) -> Round:
         coming = await self._rounds.next()
         # An idle shard would not otherwise learn that Redis has lost its commits.
-        await self._store.check_fence()
+        if time.monotonic() - self._fence_checked > _FENCE_SECONDS:
+            await self._store.check_fence()
+            self._fence_checked = time.monotonic()
         offsets = {part: self._progress.offsets[log_name(part)] for part in self._answers_for}
         if offsets != self._shown:
             await self._source.show_offsets(offsets)
