@@ -24,7 +24,8 @@ class PacedConsumer(AIOKafkaConsumer):
     """`interval` is the seconds that it rests for, so that records gather into batches."""
 
     def __init__(self, interval: float, **options: Any) -> None:
-        super().__init__(**options)
+        # Its planning is woken by whatever matters, and by default five times a second as well.
+        super().__init__(consumer_timeout_ms=2_000, **options)
         self._interval, self._heard, self._rests_until = interval, 0.0, 0.0
         self._waiter: asyncio.Future[None] | None = None
         self._longest_wait = max(_LONGEST_WAIT_SECONDS, _LONGEST_WAIT_PER_INTERVAL * interval)
