@@ -115,7 +115,6 @@ def delete_topics(kafka: str, prefix: str) -> None:
 class Bench:
     def __init__(self, stack: ExitStack, meters: int, seed: int, case: Case = CLEAN) -> None:
         kafka = REAL_KAFKA or stack.enter_context(mock_kafka())
-        self.kafka = kafka
         redis_url, self._prefix = stack.enter_context(local_redis()), f"bench{secrets.token_hex(3)}"
         if REAL_KAFKA:
             stack.callback(delete_topics, kafka, self._prefix)

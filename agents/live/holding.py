@@ -43,10 +43,9 @@ class Holding:
                 found.setdefault(f"{topic}/{partition}", []).append(position)
         return found
 
-    def add(self, stream: str, traced: pa.Table, keyed: np.ndarray | None = None) -> None:
+    def add(self, stream: str, traced: pa.Table, keyed: np.ndarray) -> None:
         """`keyed` marks those that are held only until a regrouping ends."""
-        marks = np.zeros(traced.num_rows, bool) if keyed is None else keyed
-        traced = traced.append_column(_KEYED, pa.array(marks, pa.bool_()))
+        traced = traced.append_column(_KEYED, pa.array(keyed, pa.bool_()))
         arrived = pa.array(np.arange(self.arrivals, self.arrivals + traced.num_rows))
         self.arrivals += traced.num_rows
         self._held.setdefault(stream, []).append(traced.append_column(_ARRIVED, arrived))
